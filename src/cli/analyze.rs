@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::inputs::Inputs;
 use super::limits::LimitOptions;
 use super::options::{self, GpuList};
 use super::{Exit, output};
 use crate::analysis::{self, Options};
-use crate::model::TimeRange;
 use crate::view;
 
 /// Show where the GPU time went, what to fix first, and a stress run's verdict
@@ -24,12 +23,8 @@ pub(crate) struct Args {
     /// Recordings, logs, traces, or folders of them
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Start at this time from the run's origin, such as 90s
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    from: Option<i64>,
-    /// Stop at this time from the run's origin
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    to: Option<i64>,
+    #[command(flatten)]
+    times: options::Times,
     /// Only these GPUs, such as 0,2,4-7
     #[arg(long, value_name = "LIST", value_parser = options::gpu_list)]
     gpus: Option<GpuList>,
@@ -49,10 +44,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<Exit> {
-    let range = TimeRange::new(args.from.unwrap_or(i64::MIN), args.to.unwrap_or(i64::MAX));
-    ensure!(range.start < range.end, "--from must be earlier than --to");
     let options = Options {
-        range,
+        range: args.times.range()?,
         gpus: args.gpus.map(|list| list.0),
         window_ns: args.window.map(|window| window.as_nanos() as i64),
         step: args.step,

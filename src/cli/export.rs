@@ -12,7 +12,7 @@ use super::inputs::Inputs;
 use super::{Exit, options, output};
 use crate::analysis::{self, Options};
 use crate::format::Recording;
-use crate::model::{Table, TimeRange, units};
+use crate::model::{Table, units};
 use crate::view::export::{csv, perfetto};
 
 /// Write a trace for the Perfetto UI, or CSV
@@ -34,12 +34,8 @@ pub(crate) struct Args {
     /// Only this table, in CSV [default: every table that has rows]
     #[arg(long)]
     table: Option<TableName>,
-    /// Start at this time from the run's origin, such as 90s
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    from: Option<i64>,
-    /// Stop at this time from the run's origin
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    to: Option<i64>,
+    #[command(flatten)]
+    times: options::Times,
     /// Replace an existing file
     #[arg(long)]
     force: bool,
@@ -62,8 +58,7 @@ enum TableName {
 }
 
 pub(crate) fn run(args: Args) -> Result<Exit> {
-    let range = TimeRange::new(args.from.unwrap_or(i64::MIN), args.to.unwrap_or(i64::MAX));
-    ensure!(range.start < range.end, "--from must be earlier than --to");
+    let range = args.times.range()?;
     let name = args.output.to_string_lossy().to_lowercase();
     let looks_csv = name.trim_end_matches(".gz").ends_with(".csv") || args.table.is_some();
     let format = args.format.unwrap_or(if looks_csv { Format::Csv } else { Format::Perfetto });

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use jiff::SignedDuration;
+
+use crate::model::TimeRange;
 
 /// Where a new recording goes, and what it is labelled.
 #[derive(clap::Args)]
@@ -23,6 +26,25 @@ pub(crate) struct Destination {
 impl Destination {
     pub(crate) fn labels(&self) -> BTreeMap<String, String> {
         self.labels.iter().cloned().collect()
+    }
+}
+
+/// The part of a recording to read.
+#[derive(clap::Args)]
+pub(crate) struct Times {
+    /// Start at this time from the run's origin, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = time_ns, allow_hyphen_values = true)]
+    from: Option<i64>,
+    /// Stop at this time from the run's origin
+    #[arg(long, value_name = "TIME", value_parser = time_ns, allow_hyphen_values = true)]
+    to: Option<i64>,
+}
+
+impl Times {
+    pub(crate) fn range(&self) -> anyhow::Result<TimeRange> {
+        let range = TimeRange::new(self.from.unwrap_or(i64::MIN), self.to.unwrap_or(i64::MAX));
+        ensure!(range.start < range.end, "--from must be earlier than --to");
+        Ok(range)
     }
 }
 

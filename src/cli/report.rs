@@ -26,6 +26,8 @@ Examples:
   gputape report before.gputape after.gputape -o change.html
   gputape report nightly/ --view history -o nightly.html
 
+--from and --to narrow the report of one recording.
+
 Exit status: 0 written, whatever the verdict; 3 written, but part of the input could not be read.")]
 pub(crate) struct Args {
     /// Where to write the page
@@ -37,12 +39,8 @@ pub(crate) struct Args {
     /// Open the page in a browser
     #[arg(long)]
     open: bool,
-    /// One recording: start at this time from its origin, such as 90s
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    from: Option<i64>,
-    /// One recording: stop at this time from its origin
-    #[arg(long, value_name = "TIME", value_parser = options::time_ns, allow_hyphen_values = true)]
-    to: Option<i64>,
+    #[command(flatten)]
+    times: options::Times,
     #[command(flatten)]
     subject: Subject,
     #[command(flatten)]
@@ -91,8 +89,7 @@ pub(crate) fn run(args: Args) -> Result<Exit> {
     let subject = &args.subject;
     let sources = subject.paths.iter().chain(&subject.base).chain(&subject.new);
     output::check_file(&args.output, sources, args.force)?;
-    let range = TimeRange::new(args.from.unwrap_or(i64::MIN), args.to.unwrap_or(i64::MAX));
-    ensure!(range.start < range.end, "--from must be earlier than --to");
+    let range = args.times.range()?;
     let (analyzing, comparing) = args.judging.options();
     let analyzing = analysis::Options { range, limits: args.limits.limits(), ..analyzing };
     let mut report = Report { subject, analyzing, comparing, incomplete: 0 };
