@@ -12,6 +12,8 @@ use gputape::{Device, EventKind, GpuSample, HostSample, Recorder, TimelineEvent}
 const KERNELS_PER_STEP: i64 = 500;
 const EVENTS_PER_STEP: i64 = 3 * KERNELS_PER_STEP + 2;
 const STEP_NS: i64 = 60_000_000;
+/// A live recorder seals a part at 16,000 samples.
+const TICKS_PER_PART: i64 = 16_000 / 8;
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
@@ -86,7 +88,9 @@ fn samples(recorder: &Recorder, seconds: i64) {
             s.power_instant_w = near(650_000, 40_000).map(|milliwatts| milliwatts / 1e3);
             energy_mj[gpu as usize] += (s.power_w.unwrap_or_default() * 100.0) as i64;
             (s.energy_mj, s.pstate) = (Some(energy_mj[gpu as usize]), Some(0));
-            s.throttle_reasons = Some(if hot { 0x20 } else { 0 });
+            // A card near its power limit is capped on and off, which is the slow case to analyze.
+            let capped = s.power_instant_w > Some(670.0);
+            s.throttle_reasons = Some(if hot { 0x20 } else { 0 } | if capped { 0x04 } else { 0 });
             if tick % 10 == 0 {
                 (s.power_limit_w, s.pcie_gen, s.pcie_width) = (Some(700.0), Some(5), Some(16));
                 (s.ecc_corrected, s.ecc_uncorrected, s.pcie_replays) = (Some(0), Some(0), Some(0));
@@ -98,8 +102,13 @@ fn samples(recorder: &Recorder, seconds: i64) {
             recorder.record_sample(s);
         }
         let mut host = HostSample::new(tick * 100_000_000);
-        host.cpu_pct = Some(f64::from(random.u32(20..30)));
+        host.cpu_pct = Some(f64::from(random.u32(2000..3000)) / 100.0);
+        host.job_cpu_pct = Some(f64::from(random.u32(1500..2000)));
+        host.job_memory_mib = Some(150_000.0);
         (host.memory_used_mib, host.memory_total_mib) = (Some(200_000.0), Some(2_000_000.0));
         recorder.record_host_sample(host);
+        if (tick + 1) % TICKS_PER_PART == 0 {
+            gputape::internal::sync(recorder);
+        }
     }
 }

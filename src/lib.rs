@@ -52,6 +52,11 @@ pub use record::{Recorder, Span};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main;
+
+    /// Lets a benchmark's generator, which runs far ahead of the clock, get parts of a real size.
+    pub fn sync(recorder: &crate::Recorder) {
+        recorder.sync();
+    }
 }
 
 /// Property tests run the same cases every time.
