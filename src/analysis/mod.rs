@@ -1,6 +1,7 @@
 //! Pure functions from one recording's columns to results.
 
 mod analyzer;
+mod by_gpu;
 pub(crate) mod chart;
 pub(crate) mod kernel_name;
 mod notes;
@@ -10,6 +11,7 @@ pub(crate) mod readings;
 pub(crate) mod rules;
 pub(crate) mod samples;
 pub(crate) mod series;
+pub(crate) mod stat;
 pub(crate) mod stepwise;
 pub(crate) mod stress;
 pub(crate) mod summary;
@@ -24,9 +26,7 @@ use serde::Serialize;
 pub use analyzer::{GpuTimelineAnalyzer, UtilizationAnalysis};
 
 use crate::format::{ALL_COLUMNS, Recording};
-use crate::model::{
-    Device, MonitorStats, RunMeta, TimeRange, Unavailable, seconds, throttle, units,
-};
+use crate::model::{Device, MonitorStats, RunMeta, TimeRange, Unavailable, seconds, units};
 use periods::{Meter, Period, PhaseUsage, RangeUsage, Steps};
 use readings::Readings;
 use rules::{BottleneckAnalysis, Skipped};
@@ -118,11 +118,7 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
             Some((index, Sampled { slow: readings.slow(index)?, ..Sampled::new(columns) }))
         })
         .collect();
-    let any_throttle = throttle::THERMAL | throttle::POWER | throttle::HARDWARE;
-    let throttled = (sampled.par_iter())
-        .filter_map(|(&index, sampled)| Some((index, sampled.throttled(any_throttle)?)))
-        .collect();
-    let mut events = timeline::read(recording, options, &readings, &throttled)?;
+    let mut events = timeline::read(recording, options, &readings, &sampled)?;
 
     let described = meta.devices.iter().map(|device| device.index).filter(|&i| options.includes(i));
     let indices: BTreeSet<u32> =
@@ -130,7 +126,10 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
     let device = |&index: &u32| meta.device(index).cloned().unwrap_or(Device::unnamed(index));
     let devices: Vec<Device> = indices.iter().map(device).collect();
     let of_gpu = |device: &Device| Some(sampled.get(&device.index)?.figures(device));
-    let figures: Vec<_> = devices.par_iter().map(of_gpu).collect();
+    let (figures, host): (Vec<_>, _) = rayon::join(
+        || devices.par_iter().map(of_gpu).collect(),
+        || samples::host_figures(&readings.host),
+    );
 
     let range = recording.extent().map(|extent| extent.clip(options.range));
     let whole = range.unwrap_or(TimeRange::new(0, 0));
@@ -158,7 +157,6 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
         notes.push("The recording has GPU work, but none of it lies in the selection.".into());
     }
 
-    let host = samples::host_figures(&readings.host);
     events.counts.note_memory(host.as_ref().and_then(|host| Some(host.job_memory_mib?.max)));
     // A verdict is of the whole run, however the other figures are narrowed.
     let stress = if narrowed && meta.stress.is_some() {

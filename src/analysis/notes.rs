@@ -1,7 +1,7 @@
 //! Things worth knowing about a run that are no bottleneck.
 
 use super::rules::{Gpu, Run, low_utilization};
-use super::series::weighted_mean;
+use super::stat::weighted_mean;
 use crate::model::{Origin, TimeRange, units};
 
 /// NVML's utilization from here up reads as "fully used".
@@ -64,8 +64,10 @@ fn unjudged_idleness(run: &Run<'_>) -> Vec<String> {
             continue;
         };
         let TimeRange { start, end } = used;
-        let mean = sampled.utilization.within(used).mean();
-        notes.extend(mean.filter(|_| used.len() < sampled.duration_ns() / 2).map(|mean| {
+        if used.len() >= sampled.duration_ns() / 2 {
+            continue;
+        }
+        notes.extend(sampled.utilization.within(used).mean().map(|mean| {
             format!(
                 "GPU {index} was in use only from {} to {}, at {mean:.0}% utilization. The idle \
                  time before and after that is not judged.",

@@ -1,11 +1,11 @@
 //! The figures of one GPU's samples, and of the host's.
 
+use rayon::iter::Either;
 use serde::Serialize;
 
-use super::series::{Series, Stat};
-use crate::model::{
-    Columns, Device, HostColumns, Numbers, SampleColumns, TimeRange, seconds, throttle,
-};
+use super::series::{Series, Weigher};
+use super::stat::Stat;
+use crate::model::{Columns, Device, HostColumns, SampleColumns, TimeRange, seconds, throttle};
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct SampleFigures {
@@ -45,41 +45,46 @@ pub(crate) struct Sampled<'a> {
     pub(crate) slow: &'a SampleColumns,
     pub(crate) utilization: Series<'a, f64>,
     pub(crate) temp: Series<'a, f64>,
+    pub(super) memory_temp: Series<'a, f64>,
     pub(crate) power: Series<'a, f64>,
     pub(crate) clock: Series<'a, f64>,
     pub(crate) vram: Series<'a, f64>,
     pub(crate) reasons: Series<'a, i64>,
+    /// The bits that any reading had set. Nothing need be searched for the others.
+    pub(super) reasons_seen: i64,
 }
 
 impl<'a> Sampled<'a> {
     pub(crate) fn new(columns: &'a SampleColumns) -> Self {
-        let mut weigh = super::series::Weigher::new(columns.times());
+        let mut weigh = Weigher::new(columns.times());
         Self {
             columns,
             slow: columns,
             utilization: weigh.series(&columns.utilization_pct),
             temp: weigh.series(&columns.temp_c),
+            memory_temp: weigh.series(&columns.memory_temp_c),
             power: weigh.series(&columns.power_w),
             clock: weigh.series(&columns.clock_mhz),
             vram: weigh.series(&columns.vram_used_mib),
             reasons: weigh.series(&columns.throttle_reasons),
+            reasons_seen: columns.throttle_reasons.present().fold(0, |seen, (_, mask)| seen | mask),
         }
     }
 
     pub(crate) fn figures(&self, device: &Device) -> SampleFigures {
-        let (columns, times) = (self.columns, self.columns.times());
-        let stat = |column: &Numbers<f64>| Series::new(times, column).stat();
-        let slow_stat = |column: &Numbers<f64>| Series::new(self.slow.times(), column).stat();
+        let mut weigh = Weigher::new(self.slow.times());
+        let mut slow_stat = |column| weigh.series(column).stat();
         let throttled = |bits: i64| {
-            let known = device.reports_throttle(bits);
-            let set = |mask: i64| mask & bits != 0;
-            // Readings that span no time, as a lone one does, show that it throttled but not for how long.
-            let timeless =
-                self.reasons.interval() == 0 && self.reasons.points().any(|p| set(p.value));
-            (known && !timeless).then(|| self.reasons.seconds_where(set)).flatten()
+            self.reasons.first().filter(|_| device.reports_throttle(bits))?;
+            match (self.ever(bits), self.reasons.interval()) {
+                (false, _) => Some(0.0),
+                // Readings that span no time, as a lone one does, do not show for how long.
+                (true, 0) => None,
+                (true, _) => self.reasons.seconds_where(|mask| mask & bits != 0),
+            }
         };
         SampleFigures {
-            count: columns.len(),
+            count: self.columns.len(),
             duration_s: seconds(self.duration_ns()),
             energy_j: self.energy_steps().map(|(_, joules)| joules).reduce(|a, b| a + b),
             thermal_throttle_s: throttled(throttle::THERMAL),
@@ -90,7 +95,7 @@ impl<'a> Sampled<'a> {
             power_w: self.power.stat(),
             clock_mhz: self.clock.stat(),
             vram_used_mib: self.vram.stat(),
-            memory_temp_c: stat(&columns.memory_temp_c),
+            memory_temp_c: self.memory_temp.stat(),
             sm_activity_pct: slow_stat(&self.slow.sm_activity_pct),
             tensor_activity_pct: slow_stat(&self.slow.tensor_activity_pct),
             dram_activity_pct: slow_stat(&self.slow.dram_activity_pct),
@@ -114,26 +119,36 @@ impl<'a> Sampled<'a> {
 
     /// When any of `bits` was set, or `None` where no reasons were recorded.
     pub(crate) fn throttled(&self, bits: i64) -> Option<Vec<TimeRange>> {
-        self.reasons.first().map(|_| self.reasons.episodes(|mask| mask & bits != 0))
+        self.reasons.first()?;
+        let episodes = self.ever(bits).then(|| self.reasons.episodes(|mask| mask & bits != 0));
+        Some(episodes.unwrap_or_default())
+    }
+
+    /// Whether any reading had any of `bits` set.
+    pub(crate) fn ever(&self, bits: i64) -> bool {
+        self.reasons_seen & bits != 0
     }
 
     /// The joules used in each interval: by the counter where there is one, else by power.
-    pub(crate) fn energy_steps(&self) -> Box<dyn Iterator<Item = (TimeRange, f64)> + '_> {
+    pub(crate) fn energy_steps(&self) -> impl Iterator<Item = (TimeRange, f64)> {
         let (times, counter) = (self.columns.times(), self.columns.energy_mj.present());
-        if counter.clone().nth(1).is_some() {
-            // A counter that falls was reset, and says nothing of that interval.
-            let pairs = counter.clone().zip(counter.skip(1)).filter(|(a, b)| b.1 >= a.1);
-            return Box::new(pairs.map(|((from, before), (to, after))| {
-                (TimeRange::new(times[from], times[to]), after.saturating_sub(before) as f64 / 1e3)
-            }));
+        if counter.clone().nth(1).is_none() {
+            let points = self.power.points().filter(|point| point.weight > 0);
+            return Either::Left(points.map(|p| (p.span(), p.value * seconds(p.weight))));
         }
-        let points = self.power.points().filter(|point| point.weight > 0);
-        Box::new(points.map(|point| (point.span(), point.value * seconds(point.weight))))
+        let mut previous = None;
+        Either::Right(counter.filter_map(move |(to, after)| {
+            // A counter that falls was reset, and says nothing of that interval.
+            let (from, before) = previous.replace((to, after)).filter(|&(_, mj)| mj <= after)?;
+            let joules = after.saturating_sub(before) as f64 / 1e3;
+            Some((TimeRange::new(times[from], times[to]), joules))
+        }))
     }
 }
 
 pub(super) fn host_figures(host: &HostColumns) -> Option<HostFigures> {
-    let stat = |column: &Numbers<f64>| Series::new(host.times(), column).stat();
+    let mut weigh = Weigher::new(host.times());
+    let mut stat = |column| weigh.series(column).stat();
     (!host.is_empty()).then(|| HostFigures {
         count: host.len(),
         cpu_pct: stat(&host.cpu_pct),

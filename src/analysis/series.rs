@@ -3,22 +3,10 @@
 //! A reading stands for the time since the one before it, at most ten median intervals, so that a
 //! gap in a log does not count as one long sample. The first stands for one median interval.
 
-use foldhash::HashMap;
-use serde::Serialize;
-
+use super::stat::{Stat, weighted_mean};
 use crate::model::{Number, Numbers, TimeRange, seconds};
 
 const MAX_INTERVALS: i64 = 10;
-
-/// A reading's spread, weighted by time.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub(crate) struct Stat {
-    pub(crate) min: f64,
-    pub(crate) mean: f64,
-    pub(crate) p50: f64,
-    pub(crate) p95: f64,
-    pub(crate) max: f64,
-}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Point<T> {
@@ -74,8 +62,8 @@ impl<'a, T: Number> Series<'a, T> {
         let values = &column.raw[..column.raw.len().min(times.len())];
         let mut taken = column.present().map(|(row, _)| times[row]);
         let mut last = taken.next().unwrap_or(0);
-        let mut intervals: Vec<i64> =
-            taken.map(|time| time.saturating_sub(std::mem::replace(&mut last, time))).collect();
+        let mut intervals = Vec::with_capacity(values.len());
+        intervals.extend(taken.map(|time| time.saturating_sub(std::mem::replace(&mut last, time))));
         let (times, median_interval) = (&times[..values.len()], median(&mut intervals));
         Self { times, values, offset: 0, previous: None, median_interval }
     }
@@ -102,12 +90,16 @@ impl<'a, T: Number> Series<'a, T> {
     }
 
     pub(crate) fn points(&self) -> impl Iterator<Item = Point<T>> + Clone + use<'a, T> {
-        let Self { times, values, offset, mut previous, median_interval } = *self;
-        let longest = self.longest_weight();
+        let Self { times, values, offset, previous, median_interval } = *self;
+        let first = || Some(times[values.iter().position(|value| !value.is_null())?]);
+        let mut previous =
+            previous.or_else(|| Some(first()?.wrapping_sub(median_interval))).unwrap_or(0);
+        let longest = self.longest_weight() as u64;
         let rows = times.iter().zip(values).enumerate().filter(|(_, (_, value))| !value.is_null());
         rows.map(move |(row, (&time, &value))| {
-            let since = previous.replace(time).map(|previous| time.saturating_sub(previous));
-            let weight = since.map_or(median_interval, |since| since.min(longest));
+            // Times are sorted, so the difference is exact once it is read as unsigned.
+            let since = time.wrapping_sub(std::mem::replace(&mut previous, time)) as u64;
+            let weight = since.min(longest) as i64;
             Point { row: offset + row, time, weight, value }
         })
     }
@@ -129,10 +121,19 @@ impl<'a, T: Number> Series<'a, T> {
         self.values.iter().copied().rfind(|value| !value.is_null())
     }
 
+    /// From the first reading for which `holds` is true to just past the last.
+    pub(crate) fn extent_where(&self, holds: impl Fn(T) -> bool) -> Option<TimeRange> {
+        let counts = |&value: &T| !value.is_null() && holds(value);
+        let first = self.values.iter().position(counts)?;
+        let last = self.values.iter().rposition(counts)?;
+        Some(TimeRange::new(self.times[first], self.times[last].saturating_add(1)))
+    }
+
     /// How long `holds` was true, or `None` with no readings.
     pub(crate) fn seconds_where(&self, holds: impl Fn(T) -> bool) -> Option<f64> {
         self.first()?;
-        let weights = self.points().filter(|point| holds(point.value)).map(|point| point.weight);
+        // A product, because a branch on a flickering flag is mispredicted.
+        let weights = self.points().map(|point| point.weight * i64::from(holds(point.value)));
         Some(seconds(weights.fold(0, i64::saturating_add)))
     }
 
@@ -155,7 +156,7 @@ impl<'a, T: Number> Series<'a, T> {
 
 impl Series<'_, f64> {
     pub(crate) fn mean(&self) -> Option<f64> {
-        weighted_mean(self.weighted())
+        weighted_mean(self.weighted().map(|(value, weight)| (value, weight as f64)))
     }
 
     /// The mean during `range`, counting each reading for the part of its time that lies in it.
@@ -175,69 +176,10 @@ impl Series<'_, f64> {
     }
 
     /// Readings that span no time, as a lone one does, count equally.
-    fn weighted(&self) -> impl Iterator<Item = (f64, f64)> {
-        let timeless = self.median_interval == 0;
-        self.points().map(move |p| (p.value, if timeless { 1.0 } else { p.weight as f64 }))
+    fn weighted(&self) -> impl Iterator<Item = (f64, i64)> + Clone {
+        let timeless = i64::from(self.median_interval == 0);
+        self.points().map(move |p| (p.value, p.weight + timeless))
     }
-}
-
-impl Stat {
-    /// Of values, each with its weight.
-    pub(crate) fn of(readings: impl Iterator<Item = (f64, f64)>) -> Option<Self> {
-        let weights = weight_per_value(readings);
-        let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
-        let (min, max) = (weights.first()?.0, weights.last()?.0);
-        let percentile = |percent: f64| {
-            let mut reached = 0.0;
-            let found = weights.iter().find(|(_, weight)| {
-                reached += weight;
-                reached * 100.0 >= percent * total
-            });
-            found.map_or(max, |&(value, _)| value)
-        };
-        let mean = weights.iter().map(|(value, weight)| value * weight).sum::<f64>() / total;
-        let mean = mean.max(min).min(max);
-        Some(Stat { min, mean, p50: percentile(50.0), p95: percentile(95.0), max })
-    }
-}
-
-/// Each distinct value, lowest first, with its total weight.
-pub(crate) fn weight_per_value(readings: impl Iterator<Item = (f64, f64)>) -> Vec<(f64, f64)> {
-    // Sensors repeat a few values, so adding up per value beats sorting them. Most are small
-    // whole numbers, which need no hashing either.
-    let mut whole: Vec<Option<f64>> = Vec::new();
-    let mut others: HashMap<u64, f64> = HashMap::default();
-    let mut add = |(value, weight): (f64, f64)| {
-        let slot = usize::from(value as u16);
-        if slot as f64 == value && slot < 4096 {
-            if slot >= whole.len() {
-                whole.resize(slot + 1, None);
-            }
-            *whole[slot].get_or_insert(0.0) += weight;
-        } else {
-            *others.entry(value.to_bits()).or_default() += weight;
-        }
-    };
-    let last_run = readings.reduce(|run, (value, weight)| {
-        if value == run.0 {
-            return (value, run.1 + weight);
-        }
-        add(run);
-        (value, weight)
-    });
-    last_run.into_iter().for_each(add);
-    let whole = whole.into_iter().enumerate().filter_map(|(value, sum)| Some((value as f64, sum?)));
-    let others = others.into_iter().map(|(bits, sum)| (f64::from_bits(bits), sum));
-    let mut weights: Vec<_> = whole.chain(others).collect();
-    weights.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    weights
-}
-
-/// Of values, each with its weight.
-pub(crate) fn weighted_mean(values: impl Iterator<Item = (f64, f64)>) -> Option<f64> {
-    let add = |(sum, total), (value, weight)| (sum + value * weight, total + weight);
-    let (sum, total) = values.fold((0.0, 0.0), add);
-    (total > 0.0).then(|| sum / total)
 }
 
 /// Zero for no values.

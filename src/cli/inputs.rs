@@ -64,6 +64,7 @@ impl Inputs {
         paths: &[PathBuf],
         each: impl Fn(Recording) -> Result<T> + Sync,
     ) -> Result<Loaded<T>> {
+        crate::record::keep_large_blocks();
         let read = |path: Result<PathBuf>| {
             let recording = self.open(&path?)?;
             let labels = &recording.meta().labels;

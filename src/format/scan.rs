@@ -9,7 +9,7 @@ use super::part::Verified;
 use crate::model::{Columns, Part, TimeRange};
 
 const LOOSE_BATCH_ROWS: usize = 1 << 15;
-const WAVE_ROWS_PER_THREAD: u64 = 30_000;
+const WAVE_ROWS_PER_THREAD: u64 = 15_000;
 
 type Batches<'a, C> = Box<dyn Iterator<Item = Result<C>> + Send + 'a>;
 
@@ -61,36 +61,27 @@ impl Recording {
         })
     }
 
-    /// Applies `each` to the batches that touch `range`, several parts at a time and in parallel, so
-    /// that one wave's memory serves the next. The results are in order of each part's start, which
-    /// is time order unless parts overlap.
-    pub(crate) fn waves<C: Columns, T: Send>(
+    /// Decodes the batches that touch `range`, several parts at a time and in parallel, and hands
+    /// what `each` makes of them to `take` while the next wave is decoded. They come in order of each
+    /// part's start, which is time order unless parts overlap.
+    pub(crate) fn in_waves<C: Columns, T: Send>(
         &self,
         wanted: &[&str],
         range: TimeRange,
         each: impl Fn(C) -> T + Sync,
-    ) -> impl Iterator<Item = Result<Vec<T>>> {
-        let mut runs = self.runs::<C>(range).into_iter();
-        std::iter::from_fn(move || {
-            let (mut wave, mut rows) = (Vec::new(), 0_u64);
-            let threads = rayon::current_num_threads();
-            // A part for each thread, and more while they are small.
-            while wave.len() % threads != 0 || rows < WAVE_ROWS_PER_THREAD * threads as u64 {
-                let Some(next) = runs.next() else { break };
-                rows = rows.saturating_add(match next.1 {
-                    Run::Sealed(part) => part.rows,
-                    Run::Loose(batch) => batch.len() as u64,
-                });
-                wave.push(next);
-            }
-            let per_run = wave.into_par_iter().map(|(_, run)| {
-                self.batches(run, wanted, range)?.map(|batch| batch.map(&each)).collect()
-            });
-            let results = per_run.collect::<Result<Vec<Vec<T>>>>();
-            let results = results
-                .map(|runs| (!runs.is_empty()).then(|| runs.into_iter().flatten().collect()));
-            results.transpose()
-        })
+        mut take: impl FnMut(Vec<T>) + Send,
+    ) -> Result<()> {
+        let mut runs = self.runs::<C>(range).into_iter().map(|(_, run)| run);
+        let decode = |wave: Vec<Run<'_, C>>| -> Result<Vec<Vec<T>>> {
+            let of_run = |run| self.batches(run, wanted, range)?.map(|b| b.map(&each)).collect();
+            wave.into_par_iter().map(of_run).collect()
+        };
+        let mut ready = decode(next_wave(&mut runs))?;
+        while !ready.is_empty() {
+            let (wave, batches) = (next_wave(&mut runs), ready.into_iter().flatten().collect());
+            ready = rayon::join(|| decode(wave), || take(batches)).0?;
+        }
+        Ok(())
     }
 
     fn runs<C: Columns>(&self, range: TimeRange) -> Vec<(i64, Run<'_, C>)> {
@@ -127,6 +118,20 @@ impl Recording {
         let needed = all.take_while(move |batch| batch.as_ref().map_or(true, begun));
         Ok(Box::new(needed.map(move |batch| Ok(touching(batch?, range)))))
     }
+}
+
+/// A part for each thread, and more while they are small.
+fn next_wave<'a, C: Columns>(runs: &mut impl Iterator<Item = Run<'a, C>>) -> Vec<Run<'a, C>> {
+    let (mut wave, mut rows, threads) = (Vec::new(), 0_u64, rayon::current_num_threads());
+    while wave.len() < threads || rows < WAVE_ROWS_PER_THREAD * threads as u64 {
+        let Some(run) = runs.next() else { break };
+        rows = rows.saturating_add(match run {
+            Run::Sealed(part) => part.rows,
+            Run::Loose(batch) => batch.len() as u64,
+        });
+        wave.push(run);
+    }
+    wave
 }
 
 impl<C: Columns> Cursor<'_, C> {

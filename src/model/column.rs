@@ -39,15 +39,8 @@ impl Number for f64 {
 pub(crate) trait Column: Default {
     /// Puts `rows` of `other` at row `at` and on, which must be at or past this column's end.
     fn append(&mut self, at: usize, other: &Self, rows: Range<usize>);
-    /// The same for rows that are picked one by one.
-    fn gather(&mut self, at: usize, other: &Self, rows: &[u32]);
-
     /// The given rows, in the given order.
-    fn take(&self, rows: &[u32]) -> Self {
-        let mut taken = Self::default();
-        taken.gather(0, self, rows);
-        taken
-    }
+    fn take(&self, rows: &[u32]) -> Self;
 }
 
 #[derive(Debug, Clone, Default)]
@@ -91,12 +84,12 @@ impl<T: Number + Default> Column for Numbers<T> {
         }
     }
 
-    fn gather(&mut self, at: usize, other: &Self, rows: &[u32]) {
-        if !other.raw.is_empty() {
-            let value = |&row: &u32| other.raw.get(row as usize).copied().unwrap_or(T::NULL);
-            self.raw.resize(at, T::NULL);
-            self.raw.extend(rows.iter().map(value));
+    fn take(&self, rows: &[u32]) -> Self {
+        if self.raw.is_empty() {
+            return Self::default();
         }
+        let value = |&row: &u32| self.raw.get(row as usize).copied().unwrap_or(T::NULL);
+        Self { raw: rows.iter().map(value).collect() }
     }
 }
 
@@ -150,10 +143,6 @@ impl Column for Words {
             let key = keys[key as usize].get_or_insert_with(|| self.key_of(word, || word.clone()));
             self.keys.put(at + offset, Some(*key));
         }
-    }
-
-    fn gather(&mut self, at: usize, other: &Self, rows: &[u32]) {
-        self.append(at, &other.take(rows), 0..rows.len());
     }
 
     fn take(&self, rows: &[u32]) -> Self {

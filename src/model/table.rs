@@ -97,7 +97,6 @@ pub(crate) trait Columns: Default + Clone + Send + Sync + 'static {
     fn push(&mut self, row: &Self::Row);
     fn row(&self, row: usize) -> Self::Row;
     fn append(&mut self, other: &Self, rows: Range<usize>);
-    fn gather(&mut self, other: &Self, rows: &[u32]);
     fn take(&self, rows: &[u32]) -> Self;
     fn columns(&self) -> Vec<(&'static str, ColumnRef<'_>)>;
     fn columns_mut(&mut self) -> Vec<(&'static str, ColumnMut<'_>)>;
@@ -235,10 +234,6 @@ macro_rules! table {
             }
             fn append(&mut self, other: &Self, rows: std::ops::Range<usize>) {
                 $(super::Column::append(&mut self.$name, self.len, &other.$name, rows.clone());)*
-                self.len += rows.len();
-            }
-            fn gather(&mut self, other: &Self, rows: &[u32]) {
-                $(super::Column::gather(&mut self.$name, self.len, &other.$name, rows);)*
                 self.len += rows.len();
             }
             fn take(&self, rows: &[u32]) -> Self {

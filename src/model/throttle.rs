@@ -6,3 +6,5 @@ pub(crate) const POWER: i64 = 0x04;
 pub(crate) const THERMAL: i64 = 0x60;
 /// Hardware slowdown or the power brake.
 pub(crate) const HARDWARE: i64 = 0x88;
+/// Every reason that lowers the clocks of a busy GPU.
+pub(crate) const ANY: i64 = THERMAL | POWER | HARDWARE;

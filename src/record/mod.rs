@@ -2,6 +2,7 @@
 
 pub(crate) mod cgroup;
 mod command;
+mod heap;
 mod host;
 mod identity;
 pub(crate) mod libraries;
@@ -21,6 +22,7 @@ mod trace;
 mod tree;
 
 pub(crate) use command::{Ending, Relay};
+pub(crate) use heap::keep_large_blocks;
 pub(crate) use identity::this_host;
 pub(crate) use monitor::{Monitor, MonitorOptions, default_path};
 pub(crate) use nvml::driver_is_broken;

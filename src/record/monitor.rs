@@ -40,7 +40,7 @@ impl Monitor {
         signals::survive_file_size_limit()?;
         // Not under `stress`, whose CPU load would pay for fresh pages at every product.
         if options.origin == Origin::Record {
-            give_back_large_blocks();
+            super::heap::give_back_large_blocks();
         }
         let what = RefreshKind::nothing()
             .with_cpu(CpuRefreshKind::nothing())
@@ -140,26 +140,6 @@ impl Drop for Monitor {
         self.crew.stop();
         // A thread that is stuck in the driver would keep the recorder from closing by itself.
         self.recorder.sync();
-    }
-}
-
-/// Left alone, glibc keeps the megabytes that sealing a part needs for a moment, and they fragment.
-fn give_back_large_blocks() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: plain integers, and the allocator takes its own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10);
-    }
-}
-
-/// Undoes that for a trace, which seals parts so often that fresh pages would double its cost.
-#[cfg(target_os = "linux")]
-pub(super) fn keep_large_blocks() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: plain integers, and the allocator takes its own lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
     }
 }
 

@@ -5,7 +5,7 @@ use console::style;
 use super::text::{UNKNOWN, clean, figure, table, wrapped};
 use crate::analysis::kernel_name::readable;
 use crate::analysis::periods::Usage;
-use crate::analysis::series::Stat;
+use crate::analysis::stat::Stat;
 use crate::analysis::timeline::Timeline;
 use crate::analysis::{Analysis, DeviceAnalysis};
 use crate::model::{TimeRange, units};

@@ -12,12 +12,11 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     let has_reason = clocks::reason_test(sampled);
     let counts = |row| loaded(row) && !has_reason(row);
     let Some(usual) = clocks::usual_clock(sampled, counts) else { return Some(None) };
-    let (mut was_loaded, mut readings) = (false, 0);
+    let (low, mut previous, mut readings) = (usual * (1.0 - DROP_PCT / 100.0), None, 0);
     let episodes = sampled.clock.episodes_of(|point| {
         // In the first reading of a load the clock may still be on its way up.
-        let settled = std::mem::replace(&mut was_loaded, loaded(point.row));
-        let dropped =
-            settled && counts(point.row) && point.value < usual * (1.0 - DROP_PCT / 100.0);
+        let before = previous.replace(point.row);
+        let dropped = point.value < low && counts(point.row) && before.is_some_and(&loaded);
         readings += usize::from(dropped);
         dropped
     });

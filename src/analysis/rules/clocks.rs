@@ -1,8 +1,10 @@
 //! What the rules on clocks share: the clock that a GPU holds under load, and the time lost below it.
 
+use std::cell::OnceCell;
+
 use super::{Gpu, percent, total_and_longest};
 use crate::analysis::samples::Sampled;
-use crate::analysis::series::{weight_per_value, weighted_mean};
+use crate::analysis::stat::{weight_per_value, weighted_mean};
 use crate::analysis::timeline::Activity;
 use crate::model::{SampleColumns, TimeRange, throttle, units};
 
@@ -35,12 +37,12 @@ pub(super) fn load_test<'a>(
 
 /// Tells, for a row, whether a reason was recorded for its time. Reasons may be read less often
 /// than the clock.
-pub(super) fn reason_test<'a>(sampled: &Sampled<'a>) -> impl Fn(usize) -> bool + use<'a> {
-    let any = throttle::THERMAL | throttle::POWER | throttle::HARDWARE;
-    let (columns, episodes) = (sampled.columns, sampled.throttled(any).unwrap_or_default());
+pub(super) fn reason_test<'a>(sampled: &'a Sampled<'a>) -> impl Fn(usize) -> bool + use<'a> {
+    let (columns, episodes) = (sampled.columns, OnceCell::new());
+    let episodes_of = || sampled.throttled(throttle::ANY).unwrap_or_default();
     move |row| match columns.throttle_reasons.get(row) {
-        Some(mask) => mask & any != 0,
-        None => in_any(&episodes, columns.time_ns.raw[row]),
+        Some(mask) => mask & throttle::ANY != 0,
+        None => in_any(episodes.get_or_init(episodes_of), columns.time_ns.raw[row]),
     }
 }
 
@@ -53,7 +55,7 @@ fn in_any(episodes: &[TimeRange], time: i64) -> bool {
 /// what it held for half a minute. A card that overheats early spends few of its readings cool.
 pub(super) fn usual_clock(sampled: &Sampled<'_>, counts: impl Fn(usize) -> bool) -> Option<f64> {
     let points = sampled.clock.points().filter(|point| counts(point.row));
-    let weights = weight_per_value(points.map(|point| (point.value, point.weight as f64)));
+    let weights = weight_per_value(points.map(|point| (point.value, point.weight)));
     let total: f64 = weights.iter().map(|(_, weight)| weight).sum();
     let enough = (total / 20.0).min(HELD_NS.max(sampled.clock.longest_weight()) as f64);
     let mut held = 0.0;

@@ -24,7 +24,7 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     let mean = series
         .mean()
         .filter(|&mean| mean < MIN_MEAN_PCT && series.points().nth(MIN_READINGS - 1).is_some());
-    let lows = total_and_longest(&series.episodes(|pct| pct < MIN_MEAN_PCT));
+    let lows = mean.and_then(|_| total_and_longest(&series.episodes(|pct| pct < MIN_MEAN_PCT)));
     Some(mean.zip(lows).map(|(mean, (_, longest))| {
         let whole: i64 = series.points().map(|point| point.weight).sum();
         let idle = (whole as f64 * (1.0 - mean / 100.0)).round() as i64;
@@ -45,11 +45,7 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
 /// From the first reading that shows use to the last. Start-up and the time after the job are not
 /// the job's idleness.
 pub(in crate::analysis) fn in_use(utilization: &Series<'_, f64>) -> Option<TimeRange> {
-    let between = |least: f64| {
-        let mut used = utilization.points().filter(|point| point.value >= least);
-        let first = used.next()?;
-        Some(TimeRange::new(first.time, used.last().unwrap_or(first).time.saturating_add(1)))
-    };
+    let between = |least: f64| utilization.extent_where(|pct| pct >= least);
     // A job can be starved so badly that it never gets past a few percent.
     let starved =
         || between(STARVED_PCT).filter(|_| utilization.stat().is_some_and(|s| s.p50 > 0.0));

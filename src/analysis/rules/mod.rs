@@ -133,13 +133,16 @@ pub(crate) const RULE_COUNT: usize = RULES.len();
 /// The findings, costliest first and those of unknown cost last, and the rules that could not run.
 pub(super) fn apply(run: &Run<'_>) -> (Vec<BottleneckAnalysis>, Vec<Skipped>) {
     let (mut found, mut skipped) = (Vec::new(), Vec::new());
-    for rule in RULES.iter().filter(|rule| rule.of_health || run.meta.stress.is_none()) {
-        let outcomes: Vec<_> = match rule.check {
+    let rules = RULES.par_iter().filter(|rule| rule.of_health || run.meta.stress.is_none());
+    let outcomes_of = |rule: &Rule| -> Vec<_> {
+        match rule.check {
             Check::Gpu(check) => {
                 run.gpus.par_iter().map(|g| (Some(g.device.index), check(g))).collect()
             }
             Check::Host(check) => vec![(None, check(run))],
-        };
+        }
+    };
+    for (rule, outcomes) in rules.map(|rule| (rule, outcomes_of(rule))).collect::<Vec<_>>() {
         if outcomes.iter().all(|(_, outcome)| outcome.is_none()) {
             let traced = run.gpus.iter().any(|gpu| gpu.timeline.is_some());
             let no_gpu = run.meta.why_unavailable(None, "gpus").is_some();

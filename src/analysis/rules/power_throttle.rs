@@ -1,6 +1,7 @@
 //! Power held the clocks down, other than at the card's default limit, where that is normal.
 
 use super::{Finding, Gpu, Outcome, clocks};
+use crate::analysis::series::Point;
 use crate::model::throttle;
 
 /// Limits are set in whole watts, and logged with some rounding.
@@ -18,7 +19,7 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     // The limit is read less often than the reasons, and may be changed during a run.
     let (mut limit, mut was_capped) = (gpu.device.power_limit_w, false);
     let mut changes = sampled.columns.power_limit_w.present().peekable();
-    let episodes = sampled.reasons.episodes_of(|point| {
+    let slowing = |point: &Point<i64>| {
         while let Some((_, watts)) = changes.next_if(|&(row, _)| row <= point.row) {
             limit = Some(watts);
         }
@@ -29,7 +30,9 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
                 .is_some_and(|(least, default)| limit.unwrap_or(least) + LOWERED_BY_W <= default);
         was_capped |= capped;
         capped || has(throttle::HARDWARE)
-    });
+    };
+    let possible = lowered.is_some() || sampled.ever(throttle::HARDWARE);
+    let episodes = if possible { sampled.reasons.episodes_of(slowing) } else { Vec::new() };
     let Some(slowed) = clocks::slowed(gpu, &episodes, None) else {
         let capped = figures.power_throttle_s.is_some_and(|seconds| seconds > 0.0);
         return (limits.is_some() || !capped).then_some(None);

@@ -10,7 +10,8 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     let logged = sampled.columns.vram_total_mib.present().next().map(|(_, total)| total);
     let (peak, total) =
         (figures.vram_used_mib?.max, logged.or(gpu.device.vram_total_mib).filter(|&t| t > 0.0)?);
-    let episodes = sampled.vram.episodes(|used| used >= total * FULL_PCT / 100.0);
+    let is_full = |used: f64| used >= total * FULL_PCT / 100.0;
+    let episodes = if is_full(peak) { sampled.vram.episodes(is_full) } else { Vec::new() };
     Some(total_and_longest(&episodes).map(|(time, longest)| Finding {
         cost_ns: None,
         evidence: format!(

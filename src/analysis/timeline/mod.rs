@@ -29,8 +29,11 @@ pub(crate) use track::{IdleCause, Kernel, Timeline};
 
 use super::Options;
 use super::readings::Readings;
+use super::samples::Sampled;
 use crate::format::Recording;
-use crate::model::{Columns, Device, EventColumns, EventKind, MonitorStats, PHASE, TimeRange};
+use crate::model::{
+    Columns, Device, EventColumns, EventKind, MonitorStats, PHASE, TimeRange, throttle,
+};
 use launches::{Arrival, Host};
 use names::{NameId, Names};
 use operations::Operations;
@@ -80,7 +83,7 @@ type PhaseKey = (i64, Arc<str>, Option<Arc<str>>, Option<u32>);
 struct Pass<'a> {
     recording: &'a Recording,
     options: &'a Options,
-    throttled: &'a BTreeMap<u32, Vec<TimeRange>>,
+    sampled: &'a BTreeMap<u32, Sampled<'a>>,
     names: Names,
     /// The device of each track.
     devices: Vec<u32>,
@@ -96,17 +99,16 @@ struct Pass<'a> {
     sync_count: Option<u64>,
 }
 
-/// `throttled` holds the episodes of each GPU whose reasons were recorded.
 pub(super) fn read(
     recording: &Recording,
     options: &Options,
     readings: &Readings,
-    throttled: &BTreeMap<u32, Vec<TimeRange>>,
+    sampled: &BTreeMap<u32, Sampled<'_>>,
 ) -> Result<Events> {
     let mut pass = Pass {
         recording,
         options,
-        throttled,
+        sampled,
         names: Names::default(),
         devices: Vec::new(),
         tracks: Vec::new(),
@@ -230,7 +232,7 @@ impl Pass<'_> {
     fn track(&mut self, index: u32, start: i64) -> usize {
         self.devices.iter().position(|&known| known == index).unwrap_or_else(|| {
             let device = self.recording.meta().device(index).cloned();
-            let throttled = self.throttled.get(&index).map(Vec::as_slice);
+            let throttled = self.sampled.get(&index).and_then(|gpu| gpu.throttled(throttle::ANY));
             self.devices.push(index);
             self.tracks.push(Track::new(
                 device.unwrap_or(Device::unnamed(index)),

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::names::{NameId, Names, PerName, slot};
 use crate::analysis::readings::{Readings, Series};
-use crate::analysis::series::weighted_mean;
+use crate::analysis::stat::weighted_mean;
 use crate::model::{EventColumns, TimeRange, seconds};
 
 /// All calls of one kernel, copy or CPU operation on one device.

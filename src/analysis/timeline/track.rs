@@ -156,7 +156,7 @@ pub(super) struct Track {
 }
 
 impl Track {
-    pub(super) fn new(device: Device, start: i64, throttled: Option<&[TimeRange]>) -> Self {
+    pub(super) fn new(device: Device, start: i64, throttled: Option<Vec<TimeRange>>) -> Self {
         Self {
             device,
             coverage: Coverage::new(start),
@@ -169,7 +169,7 @@ impl Track {
             copies: BTreeMap::new(),
             idle: Default::default(),
             launch_delays: Quantiles::default(),
-            throttled: throttled.map(|episodes| episodes.iter().rev().copied().collect()),
+            throttled: throttled.map(|episodes| episodes.into_iter().rev().collect()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{find_cupti, wire};
 use crate::model::{Device, RunMeta, units};
-use crate::record::{Recorder, monitor};
+use crate::record::{Recorder, heap};
 
 const READING: &str = "trace";
 
@@ -39,7 +39,7 @@ impl Outcome {
     }
 
     pub(super) fn started(&self, api_version: u32) {
-        monitor::keep_large_blocks();
+        heap::keep_large_blocks();
         self.recorder.update(|meta| {
             meta.traced = true;
             meta.dropped_events.get_or_insert(0);
