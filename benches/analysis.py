@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 import measure
+
+TURNS = 15
 
 DUCKDB = """
 import duckdb, os, sys, time
@@ -43,17 +46,18 @@ def beside_peers(binary: Path, trace: Path, sql: Path, work: Path, goals: measur
     traces.mkdir()
     shutil.copy(trace, traces)
 
-    def ours(path: Path, threads: int) -> float:
-        env = {"RAYON_NUM_THREADS": str(threads)}
-        return measure.median_run([binary, "analyze", path, "--json"], 7, env).wall_s
+    def ours(path: Path, threads: int) -> tuple[measure.Command, dict[str, str]]:
+        return [binary, "analyze", path, "--json"], {"RAYON_NUM_THREADS": str(threads)}
 
-    two, one, single = ours(first.parent, 2), ours(first.parent, 1), ours(first, 2)
     # What the machine allows: two processes that share nothing, each with half of the work.
     halves = (
         'a=("$1"/*); "$0" analyze --json "${a[@]:0:16}" & "$0" analyze --json "${a[@]:16}"; wait'
     )
-    alone = {"RAYON_NUM_THREADS": "1"}
-    apart = measure.median_run(["bash", "-c", halves, binary, first.parent], 7, alone).wall_s
+    processes = ["bash", "-c", halves, binary, first.parent], {"RAYON_NUM_THREADS": "1"}
+    commands = [ours(first.parent, 2), ours(first.parent, 1), processes, ours(first, 2)]
+    # They take turns, so that a machine whose speed drifts treats them alike.
+    turns = [[measure.run(*command).wall_s for command in commands] for _ in range(TURNS)]
+    two, one, apart, single = map(statistics.median, zip(*turns, strict=True))
     print(f"two separate processes beside one thread: {one / apart:.2f} x")
     duckdb = peer_seconds(DUCKDB, sql, first.parent, repeats=3)
     hta = peer_seconds(HTA, traces, repeats=1)
@@ -71,12 +75,15 @@ def at_scale(binary: Path, work: Path, goals: measure.Targets) -> None:
         return path
 
     day = made("samples", 86_400)
-    whole = measure.median_run([binary, "analyze", day, "--json"])
+    whole = measure.median_run([binary, "analyze", day, "--json"], TURNS)
     minute = measure.median_run([binary, "analyze", day, "--from", "12h", "--to", "12h1m"])
     assert json.loads(whole.stdout)["recordings"][0]["devices"][7]["samples"]["count"] == 864_000
     print(f"a day of 8 GPUs: {whole.peak_mib:.0f} MiB; one minute of it: {minute.wall_s:.3f} s")
     goals.at_most("a day of 8 GPUs at 10 Hz", whole.wall_s, 2, "s")
     goals.at_most("one minute of it, time beside the day", minute.wall_s / whole.wall_s, 0.05, "x")
+    burn_in = measure.median_run([binary, "analyze", made("burn-in", 86_400), "--json"], TURNS)
+    assert json.loads(burn_in.stdout)["recordings"][0]["stress"]["verdict"] == "pass_with_notes"
+    print(f"that day as a stress run: {burn_in.wall_s:.2f} s, {burn_in.peak_mib:.0f} MiB")
 
     small, large = (
         measure.run([binary, "analyze", made("events", size)]) for size in (10**7, 10**8)

@@ -3,11 +3,14 @@
 //!     synthetic events N PATH     a training loop of about N events on one GPU
 //!     synthetic samples N PATH    N seconds of 8 GPUs at 10 Hz, with every reading of a real one
 //!     synthetic job N PATH        N seconds of both
+//!     synthetic burn-in N PATH    those samples, as a stress run of matrix products
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use gputape::{Device, EventKind, GpuSample, HostSample, Recorder, TimelineEvent};
+use serde_json::{Map, Value, json};
 
 const KERNELS_PER_STEP: i64 = 500;
 const EVENTS_PER_STEP: i64 = 3 * KERNELS_PER_STEP + 2;
@@ -18,7 +21,7 @@ const TICKS_PER_PART: i64 = 16_000 / 8;
 fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [what, size, path] = &arguments[..] else {
-        bail!("usage: synthetic events|samples|job N PATH")
+        bail!("usage: synthetic events|samples|job|burn-in N PATH")
     };
     let (size, recorder) = (size.parse::<i64>()?, Recorder::create(path)?);
     match what.as_str() {
@@ -27,6 +30,12 @@ fn main() -> Result<()> {
         "job" => {
             events(&recorder, size * 1_000_000_000 / STEP_NS);
             samples(&recorder, size);
+        }
+        "burn-in" => {
+            products(&recorder, size);
+            samples(&recorder, size);
+            recorder.finish()?;
+            return add_plan(&Path::new(path).join("run.json"));
         }
         other => bail!("unknown kind {other}"),
     }
@@ -67,6 +76,36 @@ fn events(recorder: &Recorder, steps: i64) {
             now += random.i64(21_000..30_000);
         }
     }
+}
+
+/// A worker reports its products twice a second.
+fn products(recorder: &Recorder, seconds: i64) {
+    const ROW_NS: i64 = 500_000_000;
+    let (mut random, rows) = (fastrand::Rng::with_seed(3), 2 * seconds);
+    let (workload, name): (Arc<str>, Arc<str>) = ("gpu-bf16".into(), "matmul bf16".into());
+    for (phase, first, end) in [("baseline", 0, 4), ("steady", 4, rows)] {
+        let mut range =
+            TimelineEvent::new(EventKind::Range, phase, first * ROW_NS, (end - first) * ROW_NS);
+        (range.category, range.workload) = (Some("phase".into()), Some(workload.clone()));
+        recorder.record_event(range);
+    }
+    for (row, gpu) in (0..rows).flat_map(|row| (0..8).map(move |gpu| (row, gpu))) {
+        let busy = ROW_NS - random.i64(0..2_000_000);
+        let mut work = TimelineEvent::new(EventKind::Kernel, name.clone(), row * ROW_NS, busy);
+        (work.workload, work.verified) = (Some(workload.clone()), Some(true));
+        (work.flops, work.count) = (Some(3.3e14), Some(300));
+        recorder.record_event(work.on_device(gpu));
+    }
+}
+
+/// A plan is what makes a recording a stress run, and the library has no call that sets one.
+fn add_plan(run_json: &Path) -> Result<()> {
+    let mut run: Map<String, Value> = serde_json::from_slice(&std::fs::read(run_json)?)?;
+    let product = |gpu| json!({ "target": "gpu", "precision": "bf16", "device": gpu });
+    let setup = json!({ "assignments": (0..8).map(product).collect::<Vec<_>>() });
+    run.remove("checksum");
+    run.insert("stress".into(), json!({ "targets": ["gpu"], "setup": setup }));
+    Ok(std::fs::write(run_json, serde_json::to_vec(&run)?)?)
 }
 
 fn samples(recorder: &Recorder, seconds: i64) {
