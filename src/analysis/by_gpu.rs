@@ -69,6 +69,11 @@ impl Tables {
         });
     }
 
+    /// Whether the rows came in time order. If not, a state that seemed to repeat may have changed.
+    pub(super) fn are_in_order(&self) -> bool {
+        self.tables.par_iter().all(|(_, table)| table.times().is_sorted())
+    }
+
     /// Each GPU's table, sorted by time.
     pub(super) fn finish(self) -> BTreeMap<u32, SampleColumns> {
         self.tables.into_par_iter().map(|(device, table)| (device, table.sorted())).collect()
@@ -137,6 +142,63 @@ impl Keep {
                     }
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::option::of;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::GpuSample;
+
+    fn sample() -> impl Strategy<Value = GpuSample> {
+        (0..4_u32, 0..3_i64, of(60..63), of(0..2_i64), of(any::<bool>())).prop_map(
+            |(device, time_ns, temp, errors, pending)| GpuSample {
+                temp_c: temp.map(f64::from),
+                ecc_corrected: errors,
+                remap_pending: pending,
+                ..GpuSample::new(device * 1000, time_ns)
+            },
+        )
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(200))]
+
+        #[test]
+        fn each_gpu_gets_its_rows_and_a_state_its_changes(
+            mut samples in prop::collection::vec(sample(), 0..80),
+            batch_rows in 1..20_usize,
+            wave_batches in 1..4_usize,
+            gpus in of(Just(vec![0, 2000, 7])),
+        ) {
+            let mut now = 0;
+            for sample in &mut samples {
+                now += sample.time_ns;
+                sample.time_ns = now;
+            }
+            let deal = |rows: &[GpuSample]| {
+                let mut batch = SampleColumns::default();
+                rows.iter().for_each(|row| batch.push(row));
+                Dealt::new(batch, gpus.as_deref())
+            };
+            let mut tables = Tables::new(&["ecc_corrected"], 40);
+            let batches: Vec<_> = samples.chunks(batch_rows).map(deal).collect();
+            batches.chunks(wave_batches).for_each(|wave| tables.add(wave));
+
+            let mut expected: BTreeMap<u32, Vec<GpuSample>> = BTreeMap::new();
+            samples.retain(|sample| gpus.as_ref().is_none_or(|gpus| gpus.contains(&sample.device)));
+            for sample in samples {
+                let rows = expected.entry(sample.device).or_default();
+                let last = rows.iter().rev().find_map(|row| row.ecc_corrected);
+                let ecc_corrected = sample.ecc_corrected.filter(|&count| Some(count) != last);
+                rows.push(GpuSample { device: 0, ecc_corrected, ..sample });
+            }
+            let rows = |(device, table): (u32, SampleColumns)| (device, table.rows().collect());
+            prop_assert_eq!(tables.finish().into_iter().map(rows).collect::<BTreeMap<_, _>>(), expected);
         }
     }
 }

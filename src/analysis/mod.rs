@@ -3,6 +3,8 @@
 mod analyzer;
 mod by_gpu;
 pub(crate) mod chart;
+mod energy;
+pub(crate) mod host;
 pub(crate) mod kernel_name;
 mod notes;
 pub(crate) mod periods;
@@ -17,7 +19,7 @@ pub(crate) mod stress;
 pub(crate) mod summary;
 pub(crate) mod timeline;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
@@ -25,12 +27,13 @@ use serde::Serialize;
 
 pub use analyzer::{GpuTimelineAnalyzer, UtilizationAnalysis};
 
-use crate::format::{ALL_COLUMNS, Recording};
+use crate::format::Recording;
 use crate::model::{Device, MonitorStats, RunMeta, TimeRange, Unavailable, seconds, units};
+use host::HostFigures;
 use periods::{Meter, Period, PhaseUsage, RangeUsage, Steps};
 use readings::Readings;
 use rules::{BottleneckAnalysis, Skipped};
-use samples::{HostFigures, SampleFigures, Sampled};
+use samples::{SampleFigures, Weighed};
 use summary::Summary;
 use timeline::{Fault, OperationPerformance, Timeline};
 
@@ -56,6 +59,10 @@ pub(crate) struct Options {
 }
 
 impl Options {
+    fn is_narrowed(&self) -> bool {
+        self.range != TimeRange::ALL || self.gpus.is_some()
+    }
+
     fn includes(&self, device: u32) -> bool {
         self.gpus.as_ref().is_none_or(|gpus| gpus.contains(&device))
     }
@@ -106,19 +113,34 @@ pub(crate) struct Analyses<'a> {
 }
 
 pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analysis> {
-    let meta = recording.meta();
-    let narrowed = options.range != TimeRange::ALL || options.gpus.is_some();
-    let (range, gpus) = (options.range, options.gpus.as_deref());
-    let readings = match meta.stress {
-        Some(_) => Readings::load(recording, ALL_COLUMNS, range, gpus)?,
-        None => Readings::load_compact(recording, SAMPLE_COLUMNS, range, gpus)?,
+    let is_stress = recording.meta().stress.is_some();
+    let wanted = [SAMPLE_COLUMNS, if is_stress { stress::SAMPLE_COLUMNS } else { &[] }].concat();
+    let readings =
+        Readings::load_compact(recording, &wanted, options.range, options.gpus.as_deref())?;
+    let weighed = Weighed::new(&readings);
+    let judge = || {
+        // A verdict is of the whole run, however the other figures are narrowed.
+        if is_stress && options.is_narrowed() {
+            let whole = Readings::load_compact(recording, &wanted, TimeRange::ALL, None)?;
+            return stress::judge(recording, &Weighed::new(&whole), &options.limits);
+        }
+        stress::judge(recording, &weighed, &options.limits)
     };
-    let sampled: BTreeMap<u32, Sampled<'_>> = (readings.gpus.par_iter())
-        .filter_map(|(&index, columns)| {
-            Some((index, Sampled { slow: readings.slow(index)?, ..Sampled::new(columns) }))
-        })
-        .collect();
-    let mut events = timeline::read(recording, options, &readings, &sampled)?;
+    let (analysis, stress) =
+        rayon::join(|| measure(recording, options, &readings, &weighed), judge);
+    let analysis = analysis?;
+    Ok(Analysis { stress: stress?, ..analysis })
+}
+
+/// All but the verdict of a stress run.
+fn measure(
+    recording: &Recording,
+    options: &Options,
+    readings: &Readings,
+    weighed: &Weighed<'_>,
+) -> Result<Analysis> {
+    let (meta, sampled) = (recording.meta(), &weighed.gpus);
+    let mut events = timeline::read(recording, options, readings, sampled)?;
 
     let described = meta.devices.iter().map(|device| device.index).filter(|&i| options.includes(i));
     let indices: BTreeSet<u32> =
@@ -126,10 +148,8 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
     let device = |&index: &u32| meta.device(index).cloned().unwrap_or(Device::unnamed(index));
     let devices: Vec<Device> = indices.iter().map(device).collect();
     let of_gpu = |device: &Device| Some(sampled.get(&device.index)?.figures(device));
-    let (figures, host): (Vec<_>, _) = rayon::join(
-        || devices.par_iter().map(of_gpu).collect(),
-        || samples::host_figures(&readings.host),
-    );
+    let (figures, host): (Vec<_>, _) =
+        rayon::join(|| devices.par_iter().map(of_gpu).collect(), || weighed.host.figures());
 
     let range = recording.extent().map(|extent| extent.clip(options.range));
     let whole = range.unwrap_or(TimeRange::new(0, 0));
@@ -139,10 +159,10 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
         samples: sampled.get(&device.index).zip(figures.as_ref()),
         faults: &events.faults,
     });
-    let run = rules::Run { meta, gpus: gpus.collect(), host: &readings.host };
+    let run = rules::Run { meta, gpus: gpus.collect(), host: &weighed.host };
     let (bottlenecks, skipped_rules) = rules::apply(&run);
 
-    let meter = Meter::new(&events.timelines, &sampled);
+    let meter = Meter::new(&events.timelines, sampled);
     let in_file = || recording.path().display().to_string();
     let steps =
         meter.steps(&events.ranges, options.step.as_deref(), whole).with_context(in_file)?;
@@ -150,7 +170,7 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
         options.window_ns.map(|ns| meter.windows(whole, ns)).transpose().with_context(in_file)?;
     let (ranges, phases) = (meter.ranges(&events.ranges), meter.phases(events.phases));
     let mut notes = notes::of(&run, steps.is_some());
-    if narrowed
+    if options.is_narrowed()
         && events.timelines.is_empty()
         && timeline::has_work(recording, TimeRange::ALL, None)?
     {
@@ -158,13 +178,6 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
     }
 
     events.counts.note_memory(host.as_ref().and_then(|host| Some(host.job_memory_mib?.max)));
-    // A verdict is of the whole run, however the other figures are narrowed.
-    let stress = if narrowed && meta.stress.is_some() {
-        let readings = Readings::load(recording, ALL_COLUMNS, TimeRange::ALL, None)?;
-        stress::judge(recording, &readings, &options.limits)?
-    } else {
-        stress::judge(recording, &readings, &options.limits)?
-    };
     let devices = devices.into_iter().zip(figures).map(|(device, samples)| {
         let Device { index, name, uuid, bus_id, .. } = device;
         DeviceAnalysis {
@@ -191,7 +204,7 @@ pub(crate) fn analyze(recording: &Recording, options: &Options) -> Result<Analys
         phases: unless_empty(phases),
         windows,
         faults: events.faults,
-        stress,
+        stress: None,
         dropped_events: meta.dropped_events,
         unavailable: meta.unavailable.clone(),
         warnings: recording.warnings(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
+use super::energy::Energy;
 use super::samples::Sampled;
 use super::timeline::{Phase, RangeSeries, Split, Timeline, pick_steps};
 use crate::model::{TimeRange, units};
@@ -67,32 +68,6 @@ impl Period {
     }
 }
 
-/// Energy used up to any time, taking power as even within each sampling interval.
-struct Energy {
-    /// Each interval, with the joules up to its start and within it.
-    steps: Vec<(TimeRange, f64, f64)>,
-}
-
-impl Energy {
-    fn new(sampled: &Sampled<'_>) -> Self {
-        let steps = sampled.energy_steps().scan(0.0, |total, (span, joules)| {
-            Some((span, std::mem::replace(total, *total + joules), joules))
-        });
-        Self { steps: steps.collect() }
-    }
-
-    fn during(&self, range: TimeRange) -> Option<f64> {
-        let covered = self.steps.first()?.0.hull(self.steps.last()?.0);
-        let until = |time: i64| {
-            let at = self.steps.partition_point(|(span, ..)| span.start < time).saturating_sub(1);
-            let (span, before, joules) = self.steps[at];
-            let part = TimeRange::new(span.start, time.min(span.end)).len();
-            before + joules * part as f64 / span.len().max(1) as f64
-        };
-        covered.touches(range.start, range.end).then(|| until(range.end) - until(range.start))
-    }
-}
-
 /// Measures any period, for every GPU that has data.
 pub(super) struct Meter<'a> {
     gpus: Vec<Gpu<'a>>,
@@ -102,7 +77,7 @@ struct Gpu<'a> {
     index: u32,
     timeline: Option<&'a Timeline>,
     sampled: Option<&'a Sampled<'a>>,
-    energy: std::cell::OnceCell<Energy>,
+    energy: std::cell::OnceCell<Energy<'a>>,
 }
 
 impl Gpu<'_> {

@@ -14,8 +14,11 @@ use crate::model::{
 pub(crate) use super::series::Series;
 
 /// Readings that hold until they change, and seldom do.
-const STATES: &[&str] =
-    &["vram_total_mib", "power_limit_w", "ecc_uncorrected", "remap_pending", "remap_failed"];
+#[rustfmt::skip]
+const STATES: &[&str] = &[
+    "vram_total_mib", "power_limit_w", "pcie_replays", "nvlinks_up", "ecc_corrected",
+    "ecc_uncorrected", "remapped_rows_corrected", "remap_pending", "remap_failed",
+];
 
 /// Each batch is sorted by time. A GPU's leaves out the `device` column, which is its key.
 #[derive(Default)]
@@ -26,10 +29,11 @@ pub(crate) struct Readings {
     slow: BTreeMap<u32, SampleColumns>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Layout {
-    Plain,
-    Compact,
+#[derive(Clone, Copy)]
+struct Layout {
+    /// The columns of which only the changes are kept.
+    states: &'static [&'static str],
+    slow_apart: bool,
 }
 
 impl Readings {
@@ -40,18 +44,18 @@ impl Readings {
         range: TimeRange,
         gpus: Option<&[u32]>,
     ) -> Result<Self> {
-        Self::read(recording, wanted, range, gpus, Layout::Plain)
+        Self::read(recording, wanted, range, gpus, Layout { states: &[], slow_apart: false })
     }
 
     /// The same in half the memory, which is most of a long recording's time. Of a reading that is
-    /// a state, only the changes are kept; activity and the PCIe link are in [`Self::slow`] alone.
+    /// a state, only the changes may be kept; activity and PCIe are in [`Self::slow`] alone.
     pub(crate) fn load_compact(
         recording: &Recording,
         wanted: &[&str],
         range: TimeRange,
         gpus: Option<&[u32]>,
     ) -> Result<Self> {
-        Self::read(recording, wanted, range, gpus, Layout::Compact)
+        Self::read(recording, wanted, range, gpus, Layout { states: STATES, slow_apart: true })
     }
 
     /// The rows that have activity or the PCIe link, with their utilization and power.
@@ -67,13 +71,12 @@ impl Readings {
         layout: Layout,
     ) -> Result<Self> {
         let range = range.clip(TimeRange::PLAUSIBLE);
-        let is_compact = layout == Layout::Compact;
         let deal = |mut batch: SampleColumns| {
-            let slow = if is_compact { split_off_slow(&mut batch) } else { Default::default() };
+            let slow =
+                if layout.slow_apart { split_off_slow(&mut batch) } else { Default::default() };
             (Dealt::new(batch, gpus), Dealt::new(slow, gpus))
         };
-        let states = if is_compact { STATES } else { &[] };
-        let mut tables = Tables::new(states, recording.row_count(Table::Samples));
+        let mut tables = Tables::new(layout.states, recording.row_count(Table::Samples));
         let mut slow_tables = Tables::default();
         let read_gpus = || {
             recording.in_waves(wanted, range, deal, |wave| {
@@ -83,6 +86,10 @@ impl Readings {
         };
         let (read, host) = rayon::join(read_gpus, || read_host(recording, range));
         read?;
+        if !layout.states.is_empty() && !tables.are_in_order() {
+            drop((tables, slow_tables, host));
+            return Self::read(recording, wanted, range, gpus, Layout { states: &[], ..layout });
+        }
         Ok(Self { gpus: tables.finish(), host: host?, slow: slow_tables.finish() })
     }
 }
@@ -103,6 +110,8 @@ fn split_off_slow(batch: &mut SampleColumns) -> SampleColumns {
     slow.sm_activity_pct = take(&mut batch.sm_activity_pct);
     slow.tensor_activity_pct = take(&mut batch.tensor_activity_pct);
     slow.dram_activity_pct = take(&mut batch.dram_activity_pct);
+    slow.pcie_rx_gb_s = take(&mut batch.pcie_rx_gb_s);
+    slow.pcie_tx_gb_s = take(&mut batch.pcie_tx_gb_s);
     slow.pcie_gen = take(&mut batch.pcie_gen);
     slow.pcie_width = take(&mut batch.pcie_width);
 
@@ -110,6 +119,8 @@ fn split_off_slow(batch: &mut SampleColumns) -> SampleColumns {
     mark(&mut marks, &slow.sm_activity_pct);
     mark(&mut marks, &slow.tensor_activity_pct);
     mark(&mut marks, &slow.dram_activity_pct);
+    mark(&mut marks, &slow.pcie_rx_gb_s);
+    mark(&mut marks, &slow.pcie_tx_gb_s);
     mark(&mut marks, &slow.pcie_gen);
     mark(&mut marks, &slow.pcie_width);
     let rows: Vec<u32> = (0..).zip(marks).filter_map(|(row, mark)| mark.then_some(row)).collect();

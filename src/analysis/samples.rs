@@ -1,11 +1,16 @@
-//! The figures of one GPU's samples, and of the host's.
+//! The figures of one GPU's samples.
+
+use std::collections::BTreeMap;
 
 use rayon::iter::Either;
+use rayon::prelude::*;
 use serde::Serialize;
 
-use super::series::{Series, Weigher};
+use super::host::HostSampled;
+use super::readings::Readings;
+use super::series::{Point, Series, Weigher};
 use super::stat::Stat;
-use crate::model::{Columns, Device, HostColumns, SampleColumns, TimeRange, seconds, throttle};
+use crate::model::{Columns, Device, Number, SampleColumns, TimeRange, seconds, throttle};
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct SampleFigures {
@@ -29,13 +34,22 @@ pub(crate) struct SampleFigures {
     pub(crate) tenths: Vec<(&'static str, Vec<f64>)>,
 }
 
-#[derive(Debug, Clone, Serialize)]
-pub(crate) struct HostFigures {
-    pub(crate) count: usize,
-    pub(crate) cpu_pct: Option<Stat>,
-    pub(crate) memory_used_mib: Option<Stat>,
-    pub(crate) job_cpu_pct: Option<Stat>,
-    pub(crate) job_memory_mib: Option<Stat>,
+/// A recording's samples, ready for figures and rules.
+pub(crate) struct Weighed<'a> {
+    pub(super) gpus: BTreeMap<u32, Sampled<'a>>,
+    pub(super) host: HostSampled<'a>,
+}
+
+impl<'a> Weighed<'a> {
+    pub(super) fn new(readings: &'a Readings) -> Self {
+        let of_gpu =
+            |(&index, columns)| Some((index, Sampled::new(columns, readings.slow(index)?)));
+        let (gpus, host) = rayon::join(
+            || readings.gpus.par_iter().filter_map(of_gpu).collect(),
+            || HostSampled::new(&readings.host),
+        );
+        Self { gpus, host }
+    }
 }
 
 /// One GPU's samples, with the series that many figures and rules need weighed once.
@@ -45,21 +59,23 @@ pub(crate) struct Sampled<'a> {
     pub(crate) slow: &'a SampleColumns,
     pub(crate) utilization: Series<'a, f64>,
     pub(crate) temp: Series<'a, f64>,
-    pub(super) memory_temp: Series<'a, f64>,
+    memory_temp: Series<'a, f64>,
     pub(crate) power: Series<'a, f64>,
     pub(crate) clock: Series<'a, f64>,
     pub(crate) vram: Series<'a, f64>,
     pub(crate) reasons: Series<'a, i64>,
+    /// The energy counter, if it has two readings or more.
+    energy: Option<&'a [i64]>,
     /// The bits that any reading had set. Nothing need be searched for the others.
-    pub(super) reasons_seen: i64,
+    reasons_seen: i64,
 }
 
 impl<'a> Sampled<'a> {
-    pub(crate) fn new(columns: &'a SampleColumns) -> Self {
+    fn new(columns: &'a SampleColumns, slow: &'a SampleColumns) -> Self {
         let mut weigh = Weigher::new(columns.times());
         Self {
             columns,
-            slow: columns,
+            slow,
             utilization: weigh.series(&columns.utilization_pct),
             temp: weigh.series(&columns.temp_c),
             memory_temp: weigh.series(&columns.memory_temp_c),
@@ -67,6 +83,7 @@ impl<'a> Sampled<'a> {
             clock: weigh.series(&columns.clock_mhz),
             vram: weigh.series(&columns.vram_used_mib),
             reasons: weigh.series(&columns.throttle_reasons),
+            energy: columns.energy_mj.present().nth(1).map(|_| &columns.energy_mj.raw[..]),
             reasons_seen: columns.throttle_reasons.present().fold(0, |seen, (_, mask)| seen | mask),
         }
     }
@@ -86,7 +103,7 @@ impl<'a> Sampled<'a> {
         SampleFigures {
             count: self.columns.len(),
             duration_s: seconds(self.duration_ns()),
-            energy_j: self.energy_steps().map(|(_, joules)| joules).reduce(|a, b| a + b),
+            energy_j: self.energy_steps(0).map(|step| step.value).reduce(|a, b| a + b),
             thermal_throttle_s: throttled(throttle::THERMAL),
             power_throttle_s: throttled(throttle::POWER),
             hw_slowdown_s: throttled(throttle::HARDWARE),
@@ -129,31 +146,22 @@ impl<'a> Sampled<'a> {
         self.reasons_seen & bits != 0
     }
 
-    /// The joules used in each interval: by the counter where there is one, else by power.
-    pub(crate) fn energy_steps(&self) -> impl Iterator<Item = (TimeRange, f64)> {
-        let (times, counter) = (self.columns.times(), self.columns.energy_mj.present());
-        if counter.clone().nth(1).is_none() {
-            let points = self.power.points().filter(|point| point.weight > 0);
-            return Either::Left(points.map(|p| (p.span(), p.value * seconds(p.weight))));
-        }
-        let mut previous = None;
-        Either::Right(counter.filter_map(move |(to, after)| {
+    /// The joules used in each interval that ends at `first_row` or later: by the counter where
+    /// there is one, else by power.
+    pub(crate) fn energy_steps(&self, first_row: usize) -> impl Iterator<Item = Point<f64>> {
+        let Some(counter) = self.energy else {
+            let points =
+                self.power.starting_at(first_row).points().filter(|point| point.weight > 0);
+            return Either::Left(points.map(|p| Point { value: p.value * seconds(p.weight), ..p }));
+        };
+        let (times, first_row) = (self.columns.times(), first_row.min(counter.len()));
+        let mut previous = counter[..first_row].iter().rposition(|mj| !mj.is_null());
+        let rows = (first_row..counter.len()).filter(|&row| !counter[row].is_null());
+        Either::Right(rows.filter_map(move |row| {
             // A counter that falls was reset, and says nothing of that interval.
-            let (from, before) = previous.replace((to, after)).filter(|&(_, mj)| mj <= after)?;
-            let joules = after.saturating_sub(before) as f64 / 1e3;
-            Some((TimeRange::new(times[from], times[to]), joules))
+            let from = previous.replace(row).filter(|&from| counter[from] <= counter[row])?;
+            let value = counter[row].saturating_sub(counter[from]) as f64 / 1e3;
+            Some(Point { row, time: times[row], weight: times[row] - times[from], value })
         }))
     }
-}
-
-pub(super) fn host_figures(host: &HostColumns) -> Option<HostFigures> {
-    let mut weigh = Weigher::new(host.times());
-    let mut stat = |column| weigh.series(column).stat();
-    (!host.is_empty()).then(|| HostFigures {
-        count: host.len(),
-        cpu_pct: stat(&host.cpu_pct),
-        memory_used_mib: stat(&host.memory_used_mib),
-        job_cpu_pct: stat(&host.job_cpu_pct),
-        job_memory_mib: stat(&host.job_memory_mib),
-    })
 }

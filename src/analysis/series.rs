@@ -79,6 +79,15 @@ impl<'a, T: Number> Series<'a, T> {
     pub(crate) fn within(&self, range: TimeRange) -> Self {
         let start = self.times.partition_point(|&time| time < range.start);
         let end = self.times.partition_point(|&time| time < range.end).max(start);
+        self.slice(start, end)
+    }
+
+    /// The same for the readings from a row of the batch on.
+    pub(crate) fn starting_at(&self, row: usize) -> Self {
+        self.slice(row.saturating_sub(self.offset).min(self.times.len()), self.times.len())
+    }
+
+    fn slice(&self, start: usize, end: usize) -> Self {
         let before = self.values[..start].iter().rposition(|value| !value.is_null());
         Self {
             times: &self.times[start..end],
@@ -168,7 +177,10 @@ impl Series<'_, f64> {
     }
 
     pub(crate) fn max(&self) -> Option<f64> {
-        self.values.iter().copied().filter(|value| !value.is_null()).reduce(f64::max)
+        // A new peak is rare, so this branch is cheaper than `f64::max`.
+        let higher =
+            |peak: f64, &value: &f64| if value > peak && !value.is_null() { value } else { peak };
+        Some(self.values.iter().fold(self.first()?, higher))
     }
 
     pub(crate) fn stat(&self) -> Option<Stat> {

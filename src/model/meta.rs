@@ -172,6 +172,11 @@ impl RunMeta {
         self.status == Status::Complete || self.end_reason.is_some()
     }
 
+    /// Whether its own writer sealed it, having closed every phase.
+    pub(crate) fn ended_in_order(&self) -> bool {
+        self.status == Status::Complete && self.end_reason.as_deref() != Some("recovered")
+    }
+
     pub(crate) fn device(&self, index: u32) -> Option<&Device> {
         self.devices.iter().find(|device| device.index == index)
     }

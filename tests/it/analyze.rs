@@ -160,6 +160,16 @@ fn a_phase_that_was_never_closed_ends_at_the_last_row() {
     let ends: Vec<_> = phases.as_array().unwrap().iter().map(|phase| &phase["end_ns"]).collect();
     assert_eq!(ends, [5, 9]);
     assert_eq!(phases[1]["devices"][0]["utilization_pct"], 50.0);
+
+    let crashed = Made::of_events(&events);
+    edit_run_json(&crashed.path, |run| run["end_reason"] = "recovered".into());
+    for (from, expected) in
+        [("2ns", json!([["a", 2, 5], ["b", 5, 9]])), ("7ns", json!([["b", 7, 9]]))]
+    {
+        let phases = analyzed(&crashed, &format!("--from {from}"))["phases"].take();
+        let brief = |phase: &Value| json!([phase["name"], phase["start_ns"], phase["end_ns"]]);
+        assert_eq!(phases.as_array().unwrap().iter().map(brief).collect::<Value>(), expected);
+    }
 }
 
 #[test]
@@ -192,6 +202,64 @@ fn parts_that_overlap_are_read_in_order_and_each_row_once() {
     let recording = Recording::open(&made.path).unwrap();
     starts.sort_unstable();
     assert!(recording.events().map(|event| event.unwrap().start_ns).eq(starts));
+}
+
+/// Two GPUs over 40,000 seconds, a part for each list of ticks. GPU 1 is at its power cap
+/// throughout, and that is lowered for the second quarter of the run.
+fn long_run(parts: impl Iterator<Item = Vec<i64>>) -> Made {
+    let made = Made::new(|recorder| {
+        (0..2).for_each(|gpu| recorder.add_device(Device::new(gpu, "GPU")));
+        for ticks in parts {
+            for (tick, gpu) in ticks.into_iter().flat_map(|tick| [(tick, 0), (tick, 1)]) {
+                let lowered = gpu == 1 && (10_000..20_000).contains(&tick);
+                let mut sample = GpuSample::new(gpu, tick * S);
+                sample.power_w = Some(600.0 + (tick * 7919 % 40_000) as f64 / 1e3);
+                sample.utilization_pct = Some(100.0);
+                sample.clock_mhz = Some(if lowered { 1500.0 } else { 2000.0 });
+                sample.power_limit_w = Some(if lowered { 400.0 } else { 700.0 });
+                sample.throttle_reasons = Some(i64::from(gpu) * 4);
+                sample.ecc_uncorrected = Some(i64::from(gpu == 0 && tick >= 39_000));
+                sample.sm_activity_pct = (tick % 10 == 0).then_some(70.0 + f64::from(gpu));
+                recorder.record_sample(sample);
+            }
+            gputape::internal::sync(recorder);
+        }
+    });
+    edit_run_json(&made.path, |run| run["devices"][1]["default_power_limit_w"] = 700.into());
+    made
+}
+
+#[test]
+fn a_long_run_has_the_same_figures_however_its_parts_are_cut() {
+    let in_order = long_run((0..5).map(|part| (part * 8000..(part + 1) * 8000).collect()));
+    let parts = [0..5000, 20_000..40_000].into_iter().flatten().collect();
+    let overlapping = long_run([parts, (5000..20_000).collect()].into_iter());
+    for made in [in_order, overlapping] {
+        assert!(made.path.join("samples/part-000001.parquet").exists());
+        let found = analyzed(&made, "--window 10000s");
+        let samples = &found["devices"][1]["samples"];
+        assert_eq!(
+            (&samples["count"], &samples["sm_activity_pct"]["p50"]),
+            (&json!(40_000), &json!(71.0))
+        );
+        // Each milliwatt value from 600 W up comes once.
+        let power =
+            ["min", "p50", "p95", "max"].map(|key| samples["power_w"][key].as_f64().unwrap());
+        assert_eq!(power, [0.0, 19.999, 37.999, 39.999].map(|watts| 600.0 + watts));
+        let joules: f64 =
+            (10_001..=20_000).map(|t| 600.0 + f64::from(t * 7919 % 40_000) / 1e3).sum();
+        let window = found["windows"][1]["devices"][1]["energy_j"].as_f64().unwrap();
+        assert!((window - joules).abs() < 1e-3, "{window} against {joules}");
+
+        let brief = |b: &Value| json!([b["kind"], b["device"], b["cost_s"], b["end_ns"]]);
+        assert_eq!(
+            found["bottlenecks"].as_array().unwrap().iter().map(brief).collect::<Value>(),
+            json!([
+                ["power_throttle", 1, 2500.0, 19_999 * S],
+                ["hardware_errors", 0, null, 39_000 * S]
+            ])
+        );
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::{Finding, Outcome, Run, percent, total_and_longest};
 use crate::analysis::series::Series;
-use crate::model::{Numbers, units};
+use crate::model::units;
 
 const BUSY_PCT: f64 = 90.0;
 /// Of the run. Start-up often keeps every core busy for a moment.
@@ -11,9 +11,8 @@ const MORE_CORES: &str = "Give the job more cores, or move its preprocessing to 
 
 pub(super) fn check(run: &Run<'_>) -> Outcome {
     let host = run.host;
-    host.cpu_pct.present().next()?;
-    let saturated = |what: String, column: &Numbers<f64>, full: f64, advice| {
-        let series = Series::new(&host.time_ns.raw, column);
+    host.cpu.first()?;
+    let saturated = |what: String, series: &Series<'_, f64>, full: f64, advice| {
         let (time, longest) =
             total_and_longest(&series.episodes(|pct| pct >= full * BUSY_PCT / 100.0))?;
         let share = percent(time, series.points().map(|point| point.weight).sum());
@@ -31,7 +30,7 @@ pub(super) fn check(run: &Run<'_>) -> Outcome {
         let cores = run.meta.host.cpu_allowance?;
         saturated(
             format!("the {cores} cores allowed to the job"),
-            &host.job_cpu_pct,
+            &host.job_cpu,
             cores * 100.0,
             MORE_CORES,
         )
@@ -43,12 +42,11 @@ pub(super) fn check(run: &Run<'_>) -> Outcome {
         ),
         None => ("the host's cores".into(), MORE_CORES),
     };
-    Some(saturated(what, &host.cpu_pct, 100.0, advice).or_else(of_job))
+    Some(saturated(what, &host.cpu, 100.0, advice).or_else(of_job))
 }
 
 /// Of all the CPU time used on the host.
 fn job_share_pct(run: &Run<'_>) -> Option<f64> {
-    let mean = |column| Series::new(&run.host.time_ns.raw, column).mean();
-    let used = mean(&run.host.cpu_pct)? * run.meta.host.cpu_count? as f64;
-    Some(mean(&run.host.job_cpu_pct)? / used * 100.0)
+    let used = run.host.cpu.mean()? * run.meta.host.cpu_count? as f64;
+    Some(run.host.job_cpu.mean()? / used * 100.0)
 }

@@ -2,18 +2,15 @@
 
 use super::{Finding, Outcome, Run, total_and_longest};
 use crate::analysis::series::Series;
-use crate::model::{Numbers, units};
+use crate::model::units;
 
 const FULL_PCT: f64 = 90.0;
 
 pub(super) fn check(run: &Run<'_>) -> Outcome {
     let host = run.host;
-    let installed = host.memory_total_mib.present().next().map(|(_, total)| total);
-    let total = installed
-        .or(run.meta.host.memory_total_mib)
-        .filter(|_| !host.memory_used_mib.is_all_null())?;
-    let pressure = |what: &str, column: &Numbers<f64>, limit: f64| {
-        let series = Series::new(&host.time_ns.raw, column);
+    host.memory_used.first()?;
+    let total = host.memory_total.first().or(run.meta.host.memory_total_mib)?;
+    let pressure = |what: &str, series: &Series<'_, f64>, limit: f64| {
         let (time, longest) =
             total_and_longest(&series.episodes(|used| used >= limit * FULL_PCT / 100.0))?;
         Some(Finding {
@@ -28,8 +25,7 @@ pub(super) fn check(run: &Run<'_>) -> Outcome {
             advice: "Use fewer data loader workers or a smaller prefetch, before the kernel kills the job.",
         })
     };
-    let of_job = || {
-        pressure("the job's memory limit", &host.job_memory_mib, run.meta.host.memory_limit_mib?)
-    };
-    Some(pressure("host memory", &host.memory_used_mib, total).or_else(of_job))
+    let of_job =
+        || pressure("the job's memory limit", &host.job_memory, run.meta.host.memory_limit_mib?);
+    Some(pressure("host memory", &host.memory_used, total).or_else(of_job))
 }

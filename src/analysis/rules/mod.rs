@@ -27,9 +27,10 @@ mod vram_pressure;
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::host::HostSampled;
 use super::samples::{SampleFigures, Sampled};
 use super::timeline::{Fault, Timeline};
-use crate::model::{Device, HostColumns, RunMeta, TimeRange, seconds, units};
+use crate::model::{Device, RunMeta, TimeRange, seconds, units};
 
 /// One thing that held a GPU up, or threatens to.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -62,7 +63,7 @@ pub(crate) struct Skipped {
 pub(super) struct Run<'a> {
     pub(super) meta: &'a RunMeta,
     pub(super) gpus: Vec<Gpu<'a>>,
-    pub(super) host: &'a HostColumns,
+    pub(super) host: &'a HostSampled<'a>,
 }
 
 pub(super) struct Gpu<'a> {

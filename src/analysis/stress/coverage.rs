@@ -239,24 +239,20 @@ fn restarted(run: &Run) -> Option<bool> {
         .map(|(then, now)| then != now)
 }
 
-fn is_sealed(run: &Run) -> bool {
-    run.status == Status::Complete && run.meta.end_reason.as_deref() != Some("recovered")
-}
-
 pub(super) fn unsealed(run: &Run) -> Option<Unsealed> {
     let readings = run.gpus.iter().filter_map(|device| {
-        let device = device.index;
+        let (device, samples) = (device.index, run.samples(device.index)?);
         Some(FinalReadings {
             device,
-            time_s: seconds(*run.readings.gpus.get(&device)?.times().last()?),
-            temp_c: run.series(device, |samples| &samples.temp_c)?.last(),
-            power_w: run.series(device, |samples| &samples.power_w)?.last(),
-            clock_mhz: run.series(device, |samples| &samples.clock_mhz)?.last(),
-            throttle_reasons: run.series(device, |samples| &samples.throttle_reasons)?.last(),
+            time_s: seconds(*samples.columns.times().last()?),
+            temp_c: samples.temp.last(),
+            power_w: samples.power.last(),
+            clock_mhz: samples.clock.last(),
+            throttle_reasons: samples.reasons.last(),
         })
     });
     let (workloads, phase) = last_activity(run);
-    (!is_sealed(run)).then(|| Unsealed {
+    (!run.meta.ended_in_order()).then(|| Unsealed {
         workloads,
         phase,
         restarted: restarted(run),
@@ -278,7 +274,7 @@ fn cut_short(run: &Run) -> Option<Finding> {
         _ if restarted(run) == Some(true) => {
             format!("the machine restarted with the run open{during}")
         }
-        _ if !is_sealed(run) => {
+        _ if !run.meta.ended_in_order() => {
             format!("the run of {planned} was cut short and never sealed{during}")
         }
         Some("finished") if run.damaged => "part of the recording is damaged".into(),

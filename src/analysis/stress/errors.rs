@@ -180,7 +180,7 @@ pub(super) fn hardware_faults(run: &Run, device: u32) -> u64 {
 
 /// How far a counter rose in the run, and when it began to.
 fn rise(run: &Run, device: u32, column: fn(&SampleColumns) -> &Numbers<i64>) -> Option<(u64, i64)> {
-    let series = run.series(device, column)?;
+    let series = run.changes(device, column)?;
     let first = series.first()?;
     let time_ns = series.points().find(|point| point.value > first)?.time;
     Some((series.points().map(|point| point.value).max()?.abs_diff(first), time_ns))
@@ -228,7 +228,7 @@ fn counters(run: &Run, device: u32) -> Vec<Finding> {
         }
     }
     let at_start = run
-        .series(device, |samples| &samples.ecc_uncorrected)
+        .changes(device, |samples| &samples.ecc_uncorrected)
         .and_then(|series| series.points().next());
     if let Some(point) = at_start.filter(|point| point.value > 0) {
         let count = units::count(point.value as usize, "uncorrectable ECC error");
@@ -250,7 +250,7 @@ fn counters(run: &Run, device: u32) -> Vec<Finding> {
     ];
     for (column, kind, what) in flags {
         if let Some(point) = run
-            .series(device, column)
+            .changes(device, column)
             .and_then(|series| series.points().find(|point| point.value != 0))
         {
             add(Verdict::Fail, kind, point.time, what);

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rayon::prelude::*;
+
 use super::metrics::degradation_pct;
 use super::run::{Ends, Row, Run, rate};
 use super::{GpuVerdict, Limits, Link, StressMetrics, Verdict, WorkloadMetrics, errors, health};
 use crate::analysis::readings::Series;
 use crate::model::plan::{self, Assignment, Target};
-use crate::model::{
-    Columns, Device, GpuSample, HostSample, Numbers, SampleColumns, TimeRange, seconds, throttle,
-};
+use crate::model::{Columns, Device, GpuSample, HostSample, TimeRange, seconds, throttle};
 
 const BLOCKS: i64 = 10;
 /// 10⁹ bytes a second on one lane, after line coding, by PCIe generation from 1.
@@ -20,48 +20,46 @@ fn sampled(run: &Run, gpus: &[&Device], range: TimeRange) -> StressMetrics {
     let mut metrics = StressMetrics::default();
     // The last sample of a run lies on its end.
     let closed = TimeRange::new(range.start, range.end.saturating_add(1));
-    let taken = |times: &[i64]| times.iter().filter(|&&time| closed.contains(time)).count() as u64;
+    let taken = |times: &[i64]| {
+        let before = |edge| times.partition_point(|&time| time < edge) as u64;
+        before(closed.end).saturating_sub(before(closed.start))
+    };
+    let peak = |series: Series<'_, f64>| series.within(closed).max();
     let mut gpu_samples = 0;
     for device in gpus {
-        let peak = |column: fn(&SampleColumns) -> &Numbers<f64>| {
-            run.series(device.index, column)?.within(closed).max()
-        };
+        let Some(samples) = run.samples(device.index) else { continue };
         let peaks = GpuSample {
-            utilization_pct: peak(|samples| &samples.utilization_pct),
-            temp_c: peak(|samples| &samples.temp_c),
-            power_w: peak(|samples| &samples.power_w),
-            pcie_rx_gb_s: peak(|samples| &samples.pcie_rx_gb_s),
-            pcie_tx_gb_s: peak(|samples| &samples.pcie_tx_gb_s),
+            utilization_pct: peak(samples.utilization),
+            temp_c: peak(samples.temp),
+            power_w: peak(samples.power),
+            pcie_rx_gb_s: run.link(device.index, |link| &link.pcie_rx_gb_s).and_then(peak),
+            pcie_tx_gb_s: run.link(device.index, |link| &link.pcie_tx_gb_s).and_then(peak),
             ..GpuSample::default()
         };
         metrics.update_peaks(&[peaks], None);
-        gpu_samples +=
-            run.readings.gpus.get(&device.index).map_or(0, |samples| taken(samples.times()));
-        let Some(masks) = run.series(device.index, |samples| &samples.throttle_reasons) else {
-            continue;
-        };
-        let masks = masks.within(closed);
+        gpu_samples += taken(samples.columns.times());
+        let masks = samples.reasons.within(closed);
         for (bits, count) in [
             (throttle::THERMAL, &mut metrics.thermal_throttle_count),
             (throttle::POWER, &mut metrics.power_throttle_count),
         ] {
             if masks.first().is_some() && device.reports_throttle(bits) {
-                *count.get_or_insert(0) += masks.episodes(|mask| mask & bits != 0).len() as u64;
+                let episodes = samples.ever(bits).then(|| masks.episodes(|mask| mask & bits != 0));
+                *count.get_or_insert(0) += episodes.map_or(0, |all| all.len() as u64);
             }
         }
     }
-    let host = &run.readings.host;
-    let peak = |column| Series::new(host.times(), column).within(closed).max();
+    let host = run.host;
     let peaks = HostSample {
-        cpu_pct: peak(&host.cpu_pct),
-        memory_used_mib: peak(&host.memory_used_mib),
+        cpu_pct: peak(host.cpu),
+        memory_used_mib: peak(host.memory_used),
         memory_total_mib: health::host_memory_mib(run),
         ..HostSample::default()
     };
     metrics.update_peaks(&[], Some(&peaks));
     metrics.memory_pressure_events =
         health::memory_pressure(run, closed).map(|episodes| episodes.len() as u64);
-    metrics.sample_count = if gpus.is_empty() { taken(host.times()) } else { gpu_samples };
+    metrics.sample_count = if gpus.is_empty() { taken(host.times) } else { gpu_samples };
     metrics.duration_actual_s = seconds(range.len());
     metrics
 }
@@ -94,12 +92,12 @@ pub(super) fn workloads(run: &Run) -> Vec<WorkloadMetrics> {
         if assignment.workload.target == Target::P2p {
             let senders: BTreeSet<u32> =
                 run.plan.setup.pairs.iter().map(|pair| pair.from).collect();
-            all.extend(senders.into_iter().map(|device| workload(run, assignment, Some(device))));
+            all.extend(senders.into_iter().map(|device| (assignment, Some(device))));
         } else {
-            all.push(workload(run, assignment, assignment.device));
+            all.push((assignment, assignment.device));
         }
     }
-    all
+    all.into_par_iter().map(|(assignment, device)| workload(run, assignment, device)).collect()
 }
 
 fn workload(run: &Run, assignment: &Assignment, device: Option<u32>) -> WorkloadMetrics {
@@ -261,12 +259,8 @@ pub(super) fn gpu_verdict(
         bus_id: device.bus_id.clone(),
         verdict: if worked { verdict } else { verdict.max(Verdict::Inconclusive) },
         reasons,
-        peak_temperature_c: run
-            .series(index, |samples| &samples.temp_c)
-            .and_then(|series| series.max()),
-        peak_power_watts: run
-            .series(index, |samples| &samples.power_w)
-            .and_then(|series| series.max()),
+        peak_temperature_c: run.samples(index).and_then(|samples| samples.temp.max()),
+        peak_power_watts: run.samples(index).and_then(|samples| samples.power.max()),
         errors: errors.into_iter().flatten().fold(0, u64::saturating_add),
         temperature_rising: health::temperature_rising(run, index),
     }

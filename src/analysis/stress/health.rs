@@ -4,7 +4,7 @@ use super::finding::Place;
 use super::run::Run;
 use super::{Finding, Verdict};
 use crate::analysis::readings::Series;
-use crate::model::{Columns, Device, TimeRange, seconds, throttle, units};
+use crate::model::{Device, TimeRange, seconds, throttle, units};
 
 const SOFTWARE_THERMAL: i64 = 0x20;
 /// How far a card overshoots a temperature target that it is holding.
@@ -58,11 +58,12 @@ fn throttling(
     kind: &'static str,
     words: &str,
 ) -> Option<Finding> {
-    let masks = run.series(device.index, |samples| &samples.throttle_reasons)?;
+    let samples = run.samples(device.index).filter(|samples| samples.ever(bits))?;
+    let masks = samples.reasons;
     let set = |mask: i64| mask & bits != 0;
     let began_ns = masks.points().find(|point| set(point.value))?.time;
     let place = Place::on(device.index).at(began_ns);
-    let hottest = run.series(device.index, |samples| &samples.temp_c).and_then(|temps| temps.max());
+    let hottest = samples.temp.max();
     let heat = hottest.map_or(String::new(), |temp| format!(", at up to {temp} °C"));
     if bits == throttle::THERMAL
         && let Some(target) = target_held(device, &masks, hottest)
@@ -120,7 +121,7 @@ fn too_hot(run: &Run, device: &Device) -> Option<Finding> {
         &*fault.name == crate::model::plan::FAULT_MAX_TEMP && fault.device == Some(device.index)
     };
     let limit = run.limits.max_temp_c(device).filter(|_| !run.faults.iter().any(stopped))?;
-    let temps = run.series(device.index, |samples| &samples.temp_c)?;
+    let temps = run.samples(device.index)?.temp;
     let place = Place::on(device.index).at(temps.points().find(|point| point.value > limit)?.time);
     let what = format!("reached {} °C, over the limit of {limit} °C", temps.max()?);
     Some(run.finding(Verdict::Fail, "max_temp", place, &what))
@@ -129,7 +130,7 @@ fn too_hot(run: &Run, device: &Device) -> Option<Finding> {
 fn lowered_power_limit(run: &Run, device: &Device) -> Option<Finding> {
     let default = device.default_power_limit_w?;
     let sampled = run
-        .series(device.index, |samples| &samples.power_limit_w)
+        .changes(device.index, |samples| &samples.power_limit_w)
         .into_iter()
         .flat_map(|limits| limits.points());
     let mut limits = device
@@ -149,7 +150,7 @@ fn lowered_power_limit(run: &Run, device: &Device) -> Option<Finding> {
 
 fn narrow_link(run: &Run, device: &Device) -> Option<Finding> {
     let widest = run
-        .series(device.index, |samples| &samples.pcie_width)?
+        .link(device.index, |link| &link.pcie_width)?
         .points()
         .min_by_key(|point| -point.value)?;
     let (what, time_ns) =
@@ -157,7 +158,7 @@ fn narrow_link(run: &Run, device: &Device) -> Option<Finding> {
             (format!("its PCIe link has {} of {most} lanes", widest.value), widest.time)
         } else {
             // An idle link drops to a slow generation, so it must have been read under load.
-            let generations = run.series(device.index, |samples| &samples.pcie_gen)?;
+            let generations = run.link(device.index, |link| &link.pcie_gen)?;
             let loaded = run.steady_gpu_phases().any(|(workload, range)| {
                 workload.starts_with("gpu") && generations.within(range).first().is_some()
             });
@@ -176,7 +177,7 @@ fn narrow_link(run: &Run, device: &Device) -> Option<Finding> {
 /// Whether, at the end of the steady phase that left it hottest, the GPU was warming by a degree a
 /// minute or more. Sensors give whole degrees, so it also takes half a degree between two means.
 pub(super) fn temperature_rising(run: &Run, device: u32) -> Option<bool> {
-    let temps = run.series(device, |samples| &samples.temp_c)?;
+    let temps = run.samples(device)?.temp;
     let long_enough = run
         .steady_gpu_phases()
         .map(|(_, range)| range)
@@ -194,22 +195,18 @@ pub(super) fn temperature_rising(run: &Run, device: u32) -> Option<bool> {
 }
 
 pub(super) fn host_memory_mib(run: &Run) -> Option<f64> {
-    let host = &run.readings.host;
-    run.meta
-        .host
-        .memory_total_mib
-        .or_else(|| Series::new(host.times(), &host.memory_total_mib).max())
+    run.meta.host.memory_total_mib.or_else(|| run.host.memory_total.max())
 }
 
 /// The episodes in which the host's memory, or else the cgroup's, was nearly used up.
 pub(super) fn memory_pressure(run: &Run, range: TimeRange) -> Option<Vec<TimeRange>> {
-    let host = &run.readings.host;
-    let over = |column, limit: Option<f64>| {
-        let (series, limit) = (Series::new(host.times(), column).within(range), limit?);
+    let host = run.host;
+    let over = |series: Series<'_, f64>, limit: Option<f64>| {
+        let (series, limit) = (series.within(range), limit?);
         series.first().map(|_| series.episodes(|used: f64| used > PRESSURE * limit))
     };
-    let of_cgroup = over(&host.job_memory_mib, run.meta.host.memory_limit_mib);
+    let of_cgroup = over(host.job_memory, run.meta.host.memory_limit_mib);
     of_cgroup
         .filter(|episodes| !episodes.is_empty())
-        .or_else(|| over(&host.memory_used_mib, host_memory_mib(run)))
+        .or_else(|| over(host.memory_used, host_memory_mib(run)))
 }

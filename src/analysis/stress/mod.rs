@@ -11,24 +11,32 @@ mod run;
 mod xid;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 pub(crate) use finding::Finding;
 pub(crate) use metrics::{GpuVerdict, Link, Report, Unsealed, WorkloadMetrics};
 pub use metrics::{StressMetrics, Verdict};
 
-use super::readings::Readings;
+use super::samples::Weighed;
 use crate::format::Recording;
 pub(crate) use crate::model::plan::Limits;
 use run::Run;
 
+/// What a verdict reads of the samples, besides those that every analysis does.
+#[rustfmt::skip]
+pub(super) const SAMPLE_COLUMNS: &[&str] = &[
+    "pcie_rx_gb_s", "pcie_tx_gb_s", "pcie_replays", "nvlinks_up", "ecc_corrected",
+    "remapped_rows_corrected",
+];
+
 /// `None` for a recording that `stress` did not make.
 pub(crate) fn judge(
     recording: &Recording,
-    readings: &Readings,
+    samples: &Weighed<'_>,
     limits: &Limits,
 ) -> Result<Option<StressMetrics>> {
     let Some(plan) = &recording.meta().stress else { return Ok(None) };
-    let run = Run::read(recording, readings, plan, limits.or(&plan.limits))?;
+    let run = Run::read(recording, samples, plan, limits.or(&plan.limits))?;
     let mut workloads = figures::workloads(&run);
     let links = figures::links(&run);
 
@@ -47,7 +55,7 @@ pub(crate) fn judge(
             entry.figures.verdict = entry.figures.verdict.max(Verdict::Inconclusive);
         }
     }
-    let gpus = run.gpus.iter().map(|device| {
+    let gpus = run.gpus.par_iter().map(|device| {
         let about = findings.iter().filter(|finding| finding.concerns(Some(device.index)));
         figures::gpu_verdict(&run, device, conclude(about))
     });

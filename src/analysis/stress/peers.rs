@@ -188,7 +188,7 @@ fn slow_links(run: &Run, links: &[&Link]) -> Vec<Finding> {
 }
 
 fn nvlinks_down(run: &Run, device: &Device) -> Option<Finding> {
-    let up = |device: &Device| run.series(device.index, |samples| &samples.nvlinks_up);
+    let up = |device: &Device| run.changes(device.index, |samples| &samples.nvlinks_up);
     let fewest = up(device)?.points().min_by_key(|point| point.value)?;
     let peers =
         run.gpus.iter().filter(|peer| peer.index != device.index && peer.name == device.name);

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Limits;
-use crate::analysis::readings::{Readings, Series};
+use crate::analysis::host::HostSampled;
+use crate::analysis::samples::{Sampled, Weighed};
+use crate::analysis::series::Series;
 use crate::format::{ALL_COLUMNS, Recording};
 use crate::model::plan::{self, StressPlan, Target};
 use crate::model::{
@@ -40,7 +42,8 @@ pub(super) type Ends = (Option<u32>, Option<u32>);
 pub(super) struct Run<'a> {
     pub(super) meta: &'a RunMeta,
     pub(super) plan: &'a StressPlan,
-    pub(super) readings: &'a Readings,
+    sampled: &'a BTreeMap<u32, Sampled<'a>>,
+    pub(super) host: &'a HostSampled<'a>,
     pub(super) limits: Limits,
     pub(super) status: Status,
     pub(super) damaged: bool,
@@ -72,7 +75,7 @@ pub(super) fn rate<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Option<f64> {
 impl<'a> Run<'a> {
     pub(super) fn read(
         recording: &'a Recording,
-        readings: &'a Readings,
+        samples: &'a Weighed<'a>,
         plan: &'a StressPlan,
         limits: Limits,
     ) -> Result<Self> {
@@ -85,7 +88,8 @@ impl<'a> Run<'a> {
         let mut run = Self {
             meta,
             plan,
-            readings,
+            sampled: &samples.gpus,
+            host: &samples.host,
             limits,
             status: recording.status(),
             damaged: recording.is_damaged(),
@@ -184,22 +188,34 @@ impl<'a> Run<'a> {
         &rows[before(range.start)..before(range.end.max(range.start))]
     }
 
-    /// One reading of one GPU; `None` where the GPU has no samples.
-    pub(super) fn series<T: Number>(
+    pub(super) fn samples(&self, device: u32) -> Option<&'a Sampled<'a>> {
+        self.sampled.get(&device)
+    }
+
+    /// A state or an error counter. A reading that repeats the one before may be left out.
+    pub(super) fn changes<T: Number>(
         &self,
         device: u32,
         column: impl Fn(&SampleColumns) -> &Numbers<T>,
     ) -> Option<Series<'a, T>> {
-        let samples = self.readings.gpus.get(&device)?;
+        let samples = self.samples(device)?.columns;
+        Some(Series::new(samples.times(), column(samples)))
+    }
+
+    /// A reading of the PCIe link.
+    pub(super) fn link<T: Number>(
+        &self,
+        device: u32,
+        column: impl Fn(&SampleColumns) -> &Numbers<T>,
+    ) -> Option<Series<'a, T>> {
+        let samples = self.samples(device)?.slow;
         Some(Series::new(samples.times(), column(samples)))
     }
 
     /// The lowest utilization of a GPU that stayed busy all through the start-up.
     pub(super) fn busy_before(&self, device: u32) -> Option<f64> {
         let until_ns = self.phase(None, plan::START_UP)?.end;
-        let before = self
-            .series(device, |samples| &samples.utilization_pct)?
-            .within(TimeRange::new(i64::MIN, until_ns));
+        let before = self.samples(device)?.utilization.within(TimeRange::new(i64::MIN, until_ns));
         before.stat().map(|stat| stat.min).filter(|&lowest| lowest > self.limits.max_busy_pct())
     }
 }

@@ -8,6 +8,7 @@ mod edges;
 mod launches;
 mod names;
 mod operations;
+mod phases;
 mod quantiles;
 mod ranges;
 mod threads;
@@ -23,6 +24,7 @@ pub(crate) use coverage::{Activity, Split};
 pub(super) use edges::has_work;
 pub(crate) use names::is_communication;
 pub use operations::OperationPerformance;
+pub(crate) use phases::Phase;
 pub(crate) use ranges::{RangeSeries, pick_steps};
 pub(crate) use threads::Cause;
 pub(crate) use track::{IdleCause, Kernel, Timeline};
@@ -37,6 +39,7 @@ use crate::model::{
 use launches::{Arrival, Host};
 use names::{NameId, Names};
 use operations::Operations;
+use phases::Phases;
 use threads::Doing;
 use track::{Track, Work};
 
@@ -48,16 +51,6 @@ const COLUMNS: &[&str] = &[
 ];
 const MAX_FAULTS: usize = 1000;
 const PYTHON_FRAME: &str = "python_function";
-
-/// A stress phase or a mark.
-#[derive(Debug, Clone, Serialize)]
-pub(crate) struct Phase {
-    pub(crate) name: Arc<str>,
-    pub(crate) workload: Option<Arc<str>>,
-    pub(crate) device: Option<u32>,
-    #[serde(flatten)]
-    pub(crate) range: TimeRange,
-}
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Fault {
@@ -77,9 +70,6 @@ pub(super) struct Events {
     pub(super) counts: MonitorStats,
 }
 
-/// A phase's start, name, workload and device.
-type PhaseKey = (i64, Arc<str>, Option<Arc<str>>, Option<u32>);
-
 struct Pass<'a> {
     recording: &'a Recording,
     options: &'a Options,
@@ -90,8 +80,7 @@ struct Pass<'a> {
     tracks: Vec<Track>,
     host: Host,
     operations: Operations,
-    /// Each with its end, if it was closed.
-    phases: BTreeMap<PhaseKey, Option<i64>>,
+    phases: Phases,
     faults: Vec<Fault>,
     /// So that a storm of faults on one GPU hides none of another kind, or on another GPU.
     fault_kinds: BTreeSet<(NameId, Option<u32>)>,
@@ -114,7 +103,7 @@ pub(super) fn read(
         tracks: Vec::new(),
         host: Host::default(),
         operations: Operations::default(),
-        phases: BTreeMap::new(),
+        phases: Phases::open_before(recording, options)?,
         faults: Vec::new(),
         fault_kinds: BTreeSet::new(),
         operation_count: None,
@@ -168,10 +157,7 @@ impl Pass<'_> {
                 (EventKind::Begin | EventKind::Range, _)
                     if batch.category.text(row) == Some(PHASE) =>
                 {
-                    let workload = batch.workload.get(row).cloned();
-                    let key = (start, self.names[name].text.clone(), workload, device);
-                    let end = self.phases.entry(key).or_default();
-                    *end = end.or((*kind == EventKind::Range).then_some(whole.end));
+                    self.phases.add(batch, row);
                 }
                 (EventKind::Op | EventKind::Range, None) => {
                     let is_range = *kind == EventKind::Range;
@@ -246,18 +232,13 @@ impl Pass<'_> {
     fn finish(mut self, readings: &Readings) -> Events {
         (0..2).for_each(|_generation| self.host.retire_early(&mut self.tracks));
         let last_recorded = self.recording.extent().map_or(0, |extent| extent.end);
-        let phases = self.phases.into_iter().map(|((start, name, workload, device), end)| {
-            let range =
-                TimeRange::new(start, end.unwrap_or(last_recorded)).clip(self.options.range);
-            Phase { name, workload, device, range }
-        });
         let timelines = self.tracks.into_iter().map(|track| track.finish(&self.names));
         let (operation_count, sync_count) = (self.operation_count, self.sync_count);
         Events {
             timelines: self.devices.into_iter().zip(timelines).collect(),
             operations: self.operations.finish(&self.names, readings),
             ranges: self.host.ranges.finish(&self.names),
-            phases: phases.collect(),
+            phases: self.phases.finish(last_recorded, self.options.range),
             faults: self.faults,
             counts: MonitorStats { operation_count, sync_count, ..MonitorStats::default() },
         }
