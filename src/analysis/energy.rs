@@ -1,6 +1,7 @@
 //! The energy that a GPU used in any period, taking power as even within each sampling interval.
 
 use super::samples::Sampled;
+use super::series::Point;
 use crate::model::{Columns, TimeRange};
 
 /// A running total for every interval of a long recording would outweigh the readings themselves.
@@ -8,18 +9,31 @@ const MAX_MARKS: usize = 1 << 16;
 
 pub(super) struct Energy<'a> {
     sampled: &'a Sampled<'a>,
-    /// At every `stride`th interval.
-    marks: Vec<Mark>,
+    /// Some of the intervals, each with the total in front of it. Every other interval ends less
+    /// than `stride` rows after one of these.
+    marks: Vec<(Point<f64>, Total)>,
     stride: usize,
     /// Of the last interval.
     end: i64,
 }
 
-struct Mark {
-    /// The row at which its interval ends.
-    row: usize,
-    start: i64,
-    joules_before: f64,
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Total {
+    joules: f64,
+    /// The time that the joules are of, which leaves out gaps in the readings.
+    known_ns: i64,
+}
+
+impl Total {
+    /// With the part of `step` that lies before `time`.
+    fn plus(self, step: Point<f64>, time: i64) -> Self {
+        let part = TimeRange::new(step.span().start, time).len().min(step.weight);
+        let share = |part| step.value * part as f64 / step.weight as f64;
+        Self {
+            joules: self.joules + if part == step.weight { step.value } else { share(part) },
+            known_ns: self.known_ns.saturating_add(part),
+        }
+    }
 }
 
 impl<'a> Energy<'a> {
@@ -28,38 +42,31 @@ impl<'a> Energy<'a> {
     }
 
     fn with_stride(sampled: &'a Sampled<'a>, stride: usize) -> Self {
-        let (mut marks, mut joules_before, mut end, mut until_mark) = (Vec::new(), 0.0, 0, 0);
-        sampled.energy_steps(0).for_each(|step| {
-            if until_mark == 0 {
-                marks.push(Mark { row: step.row, start: step.span().start, joules_before });
-                until_mark = stride;
+        let (mut marks, mut total, mut end, mut due) = (Vec::new(), Total::default(), 0, 0);
+        sampled.energy_steps(0..sampled.columns.len()).for_each(|step| {
+            if step.row >= due {
+                marks.push((step, total));
+                due = step.row + stride;
             }
-            (joules_before, end, until_mark) =
-                (joules_before + step.value, step.time, until_mark - 1);
+            (total, end) = (total.plus(step, step.time), step.time);
         });
         Self { sampled, marks, stride, end }
     }
 
     /// `None` where no interval has a part in `range`.
     pub(super) fn during(&self, range: TimeRange) -> Option<f64> {
-        let covered = TimeRange::new(self.marks.first()?.start, self.end);
-        covered
-            .touches(range.start, range.end)
-            .then(|| self.until(range.end) - self.until(range.start))
+        let covered = TimeRange::new(self.marks.first()?.0.span().start, self.end);
+        let (from, to) = (self.until(range.start), self.until(range.end));
+        let is_known = from != to || range.len() == 0 && covered.contains(range.start);
+        is_known.then_some(to.joules - from.joules)
     }
 
-    fn until(&self, time: i64) -> f64 {
-        let mark =
-            &self.marks[self.marks.partition_point(|mark| mark.start < time).saturating_sub(1)];
-        let steps = self.sampled.energy_steps(mark.row).take(self.stride);
-        steps.take_while(|step| step.span().start < time).fold(mark.joules_before, |sum, step| {
-            let part = TimeRange::new(step.span().start, time).len();
-            sum + if part >= step.weight {
-                step.value
-            } else {
-                step.value * part as f64 / step.weight as f64
-            }
-        })
+    fn until(&self, time: i64) -> Total {
+        let has_begun = |step: &Point<f64>| step.span().start < time;
+        let begun = &self.marks[..self.marks.partition_point(|(step, _)| has_begun(step))];
+        let Some(&(mark, before)) = begun.last() else { return Total::default() };
+        let rest = self.sampled.energy_steps(mark.row + 1..mark.row + self.stride);
+        rest.take_while(has_begun).fold(before.plus(mark, time), |sum, step| sum.plus(step, time))
     }
 }
 
@@ -75,11 +82,11 @@ mod tests {
     proptest! {
         #![proptest_config(crate::seeded(300))]
 
-        /// With missed readings, gaps, and resets of the counter.
+        /// With repeated times, missed readings, gaps, and resets of the counter.
         #[test]
         fn any_stride_gives_the_sum_of_the_intervals_parts(
             ticks in prop::collection::vec(
-                (prop_oneof![9 => 1..9_i64, 1 => 100..300_i64], prop::option::weighted(0.8, 0..900_i64)),
+                (prop_oneof![9 => 0..9_i64, 1 => 100..300_i64], prop::option::weighted(0.8, 0..900_i64)),
                 3..40,
             ),
             has_counter: bool,
@@ -96,11 +103,17 @@ mod tests {
             }
             let sampled = &Weighed::new(&readings).gpus[&0];
             let range = TimeRange::new(start * 1_000_000, (start + length) * 1_000_000);
-            let parts = sampled.energy_steps(0).map(|step| {
-                step.value * seconds(step.span().clip(range).len()) / seconds(step.weight)
+            let parts = sampled.energy_steps(0..sampled.columns.len()).filter_map(|step| {
+                match (step.weight, step.span().clip(range).len()) {
+                    (0, _) => (range.contains(step.time) && step.value > 0.0).then_some(step.value),
+                    (_, 0) => None,
+                    (whole, part) => Some(step.value * seconds(part) / seconds(whole)),
+                }
             });
+            let expected = parts.reduce(|a, b| a + b);
             let found = Energy::with_stride(sampled, stride).during(range);
-            prop_assert!((found.unwrap_or(0.0) - parts.sum::<f64>()).abs() < 1e-9);
+            prop_assert_eq!(found.is_some(), expected.is_some());
+            prop_assert!(found.zip(expected).is_none_or(|(a, b)| (a - b).abs() < 1e-9));
             prop_assert_eq!(found, Energy::with_stride(sampled, 1).during(range));
         }
     }

@@ -159,7 +159,10 @@ fn measure(
         samples: sampled.get(&device.index).zip(figures.as_ref()),
         faults: &events.faults,
     });
-    let run = rules::Run { meta, gpus: gpus.collect(), host: &weighed.host };
+    let missed_work = options.is_narrowed()
+        && events.timelines.is_empty()
+        && timeline::has_work(recording, TimeRange::ALL, None)?;
+    let run = rules::Run { meta, gpus: gpus.collect(), host: &weighed.host, missed_work };
     let (bottlenecks, skipped_rules) = rules::apply(&run);
 
     let meter = Meter::new(&events.timelines, sampled);
@@ -170,10 +173,7 @@ fn measure(
         options.window_ns.map(|ns| meter.windows(whole, ns)).transpose().with_context(in_file)?;
     let (ranges, phases) = (meter.ranges(&events.ranges), meter.phases(events.phases));
     let mut notes = notes::of(&run, steps.is_some());
-    if options.is_narrowed()
-        && events.timelines.is_empty()
-        && timeline::has_work(recording, TimeRange::ALL, None)?
-    {
+    if missed_work {
         notes.push("The recording has GPU work, but none of it lies in the selection.".into());
     }
 

@@ -1,6 +1,7 @@
 //! The figures of one GPU's samples.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rayon::iter::Either;
 use rayon::prelude::*;
@@ -103,7 +104,10 @@ impl<'a> Sampled<'a> {
         SampleFigures {
             count: self.columns.len(),
             duration_s: seconds(self.duration_ns()),
-            energy_j: self.energy_steps(0).map(|step| step.value).reduce(|a, b| a + b),
+            energy_j: self
+                .energy_steps(0..self.columns.len())
+                .map(|step| step.value)
+                .reduce(|a, b| a + b),
             thermal_throttle_s: throttled(throttle::THERMAL),
             power_throttle_s: throttled(throttle::POWER),
             hw_slowdown_s: throttled(throttle::HARDWARE),
@@ -146,17 +150,16 @@ impl<'a> Sampled<'a> {
         self.reasons_seen & bits != 0
     }
 
-    /// The joules used in each interval that ends at `first_row` or later: by the counter where
+    /// The joules used in each interval that ends in `rows`: by the counter where
     /// there is one, else by power.
-    pub(crate) fn energy_steps(&self, first_row: usize) -> impl Iterator<Item = Point<f64>> {
+    pub(crate) fn energy_steps(&self, rows: Range<usize>) -> impl Iterator<Item = Point<f64>> {
         let Some(counter) = self.energy else {
-            let points =
-                self.power.starting_at(first_row).points().filter(|point| point.weight > 0);
+            let points = self.power.in_rows(rows).points().filter(|point| point.weight > 0);
             return Either::Left(points.map(|p| Point { value: p.value * seconds(p.weight), ..p }));
         };
-        let (times, first_row) = (self.columns.times(), first_row.min(counter.len()));
-        let mut previous = counter[..first_row].iter().rposition(|mj| !mj.is_null());
-        let rows = (first_row..counter.len()).filter(|&row| !counter[row].is_null());
+        let (times, within) = (self.columns.times(), |row: usize| row.min(counter.len()));
+        let mut previous = counter[..within(rows.start)].iter().rposition(|mj| !mj.is_null());
+        let rows = (rows.start..within(rows.end)).filter(|&row| !counter[row].is_null());
         Either::Right(rows.filter_map(move |row| {
             // A counter that falls was reset, and says nothing of that interval.
             let from = previous.replace(row).filter(|&from| counter[from] <= counter[row])?;

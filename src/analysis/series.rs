@@ -3,6 +3,8 @@
 //! A reading stands for the time since the one before it, at most ten median intervals, so that a
 //! gap in a log does not count as one long sample. The first stands for one median interval.
 
+use std::ops::Range;
+
 use super::stat::{Stat, weighted_mean};
 use crate::model::{Number, Numbers, TimeRange, seconds};
 
@@ -82,13 +84,17 @@ impl<'a, T: Number> Series<'a, T> {
         self.slice(start, end)
     }
 
-    /// The same for the readings from a row of the batch on.
-    pub(crate) fn starting_at(&self, row: usize) -> Self {
-        self.slice(row.saturating_sub(self.offset).min(self.times.len()), self.times.len())
+    /// The same for some rows of the batch.
+    pub(crate) fn in_rows(&self, rows: Range<usize>) -> Self {
+        let at = |row: usize| row.saturating_sub(self.offset).min(self.times.len());
+        self.slice(at(rows.start), at(rows.end))
     }
 
     fn slice(&self, start: usize, end: usize) -> Self {
-        let before = self.values[..start].iter().rposition(|value| !value.is_null());
+        // Each of many windows in a long stretch of nulls would otherwise search all of it.
+        let is_needed = self.values[start..end].iter().any(|value| !value.is_null());
+        let earlier = if is_needed { &self.values[..start] } else { &[] };
+        let before = earlier.iter().rposition(|value| !value.is_null());
         Self {
             times: &self.times[start..end],
             values: &self.values[start..end],

@@ -26,15 +26,11 @@ pub(crate) fn render(analysis: &Analysis) -> String {
 
 fn heading(analysis: &Analysis) -> String {
     let run = &analysis.summary;
-    let used = analysis
-        .devices
-        .iter()
-        .filter(|device| device.samples.is_some() || device.timeline.is_some());
     let narrowed =
         analysis.range.filter(|range| Some(crate::model::seconds(range.len())) != run.duration_s);
     let facts = [
         Some(summary::what(run)),
-        Some(summary::models(used.map(|device| device.name.as_deref()))),
+        Some(summary::models_in_use(analysis)),
         run.host_name.as_deref().map(|name| clean(name).into()),
         summary::started(run),
         run.duration_s.map(units::duration_s),

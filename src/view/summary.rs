@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::text::{UNKNOWN, clean, shell_word, table};
+use crate::analysis::Analysis;
 use crate::analysis::summary::{Listing, Summary};
 use crate::model::{Origin, units};
 
@@ -49,6 +50,16 @@ pub(crate) fn models<'a>(names: impl Iterator<Item = Option<&'a str>>) -> String
     let models: Vec<_> =
         counts.iter().map(|(name, count)| format!("{count} × {}", clean(name))).collect();
     if models.is_empty() { "no GPU".into() } else { models.join(", ") }
+}
+
+/// The same for the GPUs that have samples or work in what was analyzed.
+pub(crate) fn models_in_use(analysis: &Analysis) -> String {
+    let gpus = &analysis.devices;
+    let used = gpus.iter().filter(|gpu| gpu.samples.is_some() || gpu.timeline.is_some());
+    if !gpus.is_empty() && used.clone().next().is_none() {
+        return "no GPU in use".into();
+    }
+    models(used.map(|gpu| gpu.name.as_deref()))
 }
 
 pub(crate) fn list(listings: &[Listing]) -> String {

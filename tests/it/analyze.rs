@@ -315,8 +315,11 @@ fn a_selection_that_cuts_a_gap_is_judged_with_it() {
     };
     assert_eq!(found("--from 15s"), json!([["low_utilization", 5.0]]));
     assert_eq!(found("--from 1s --to 11s"), json!([]), "start-up is no gap");
+    edit_run_json(&made.path, |run| run["devices"] = json!([{ "index": 0, "name": "H100" }]));
     let empty = analyze(&made, "--from 12s --to 13s").with_status(0).stdout;
+    assert!(empty.contains("no GPU in use"), "{empty}");
     assert!(empty.contains("none of it lies in the selection"), "{empty}");
+    assert!(empty.contains("widen --from") && !empty.contains("--trace"), "{empty}");
     assert!(empty.contains("No bottleneck rule had the data"), "{empty}");
     let whole = analyze(&made, "").stdout;
     assert!(whole.contains("small_grid for lack of launches, grids"), "{whole}");
@@ -338,6 +341,21 @@ fn idleness_that_is_not_judged_is_named() {
     assert!(notes.contains("GPU 0 was in use only from 20.000s to 29.000s, at 100%"), "{notes}");
     assert!(notes.contains("not judged: GPU 1."), "{notes}");
     assert!(analyze(&made, "").stdout.contains("1 of 17 rules had their data"));
+}
+
+#[test]
+fn a_window_without_readings_of_power_has_no_energy() {
+    let made = Made::new(|recorder| {
+        for second in 0..=60 {
+            let mut sample = GpuSample::new(0, second * S);
+            sample.temp_c = Some(60.0);
+            sample.power_w = (!(11..50).contains(&second)).then_some(100.0);
+            recorder.record_sample(sample);
+        }
+    });
+    let windows = analyzed(&made, "--window 10s")["windows"].take();
+    let joules = windows.as_array().unwrap().iter().map(|w| w["devices"][0]["energy_j"].clone());
+    assert_eq!(joules.collect::<Value>(), json!([1000.0, null, null, null, 1000.0, 1000.0]));
 }
 
 #[test]

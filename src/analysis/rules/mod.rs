@@ -64,6 +64,8 @@ pub(super) struct Run<'a> {
     pub(super) meta: &'a RunMeta,
     pub(super) gpus: Vec<Gpu<'a>>,
     pub(super) host: &'a HostSampled<'a>,
+    /// The recording has GPU work, and the selection has none of it.
+    pub(super) missed_work: bool,
 }
 
 pub(super) struct Gpu<'a> {
@@ -102,6 +104,7 @@ struct Rule {
 const TRACE: &str = "a timeline (gputape record --trace -- COMMAND)";
 const DETAIL: &str =
     "launches, grids or SM counts in its timeline (gputape record --trace -- COMMAND)";
+const WIDER: &str = "GPU work in the selection (widen --from, --to or --gpus)";
 const GPU: &str = "a GPU (gputape doctor)";
 const SAMPLES: &str = "more readings (gputape record)";
 
@@ -149,6 +152,7 @@ pub(super) fn apply(run: &Run<'_>) -> (Vec<BottleneckAnalysis>, Vec<Skipped>) {
             let no_gpu = run.meta.why_unavailable(None, "gpus").is_some();
             let needs = match rule.needs {
                 _ if no_gpu && outcomes.is_empty() => GPU,
+                TRACE if run.missed_work => WIDER,
                 TRACE if traced => DETAIL,
                 needs => needs,
             };

@@ -8,7 +8,10 @@ use serde::Serialize;
 
 use crate::analysis::Options;
 use crate::format::Recording;
-use crate::model::{Columns, EventColumns, EventKind, PHASE, TimeRange};
+use crate::model::{Columns, EventColumns, EventKind, PHASE, Table, TimeRange};
+
+/// A narrow selection must not read a long trace. A stress run is read whole for its verdict anyway.
+const MAX_SEARCHED: u64 = 2_000_000;
 
 /// A stress phase or a mark.
 #[derive(Debug, Clone, Serialize)]
@@ -28,11 +31,12 @@ type Key = (i64, Arc<str>, Option<Arc<str>>, Option<u32>);
 pub(super) struct Phases(BTreeMap<Key, Option<i64>>);
 
 impl Phases {
-    /// Those that a crash left open in front of the selection, and that so reach into it. In a
-    /// traced job, looking for them would mean reading millions of events.
+    /// Those that a crash left open in front of the selection, and that so reach into it.
     pub(super) fn open_before(recording: &Recording, options: &Options) -> Result<Self> {
         let mut phases = Self::default();
-        if recording.meta().ended_in_order() || recording.meta().traced {
+        let meta = recording.meta();
+        let is_costly = meta.stress.is_none() && recording.row_count(Table::Events) > MAX_SEARCHED;
+        if meta.ended_in_order() || is_costly {
             return Ok(phases);
         }
         let before = TimeRange::new(i64::MIN, options.range.start);

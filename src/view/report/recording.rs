@@ -49,11 +49,10 @@ struct Heading {
 impl Heading {
     fn of(analysis: &Analysis) -> Self {
         let run = &analysis.summary;
-        let used = analysis.devices.iter().filter(|d| d.samples.is_some() || d.timeline.is_some());
         Self {
             path: run.path.clone(),
             what: summary::what(run),
-            models: summary::models(used.map(|device| device.name.as_deref())),
+            models: summary::models_in_use(analysis),
             started: summary::started(run),
             host_name: run.host_name.clone(),
             labels: run.labels.clone(),
