@@ -85,12 +85,15 @@ def at_scale(binary: Path, work: Path, goals: measure.Targets) -> None:
     assert json.loads(burn_in.stdout)["recordings"][0]["stress"]["verdict"] == "pass_with_notes"
     print(f"that day as a stress run: {burn_in.wall_s:.2f} s, {burn_in.peak_mib:.0f} MiB")
 
-    small, large = (
-        measure.run([binary, "analyze", made("events", size)]) for size in (10**7, 10**8)
+    short, long = made("events", 10**7), made("events", 10**8)
+    before, large, after = (
+        measure.median_run([binary, "analyze", path], repeats)
+        for path, repeats in ((short, 5), (long, 1), (short, 5))
     )
-    print(f"10 million events: {small.wall_s:.2f} s; 100 million: {large.wall_s:.2f} s")
+    small_s = (before.wall_s + after.wall_s) / 2
+    print(f"10 million events: {small_s:.2f} s; 100 million: {large.wall_s:.2f} s")
     goals.at_most("100 million events, peak memory", large.peak_mib, 1024, "MiB")
-    goals.at_most("ten times the events, time", large.wall_s / small.wall_s, 12, "x")
+    goals.at_most("ten times the events, time", large.wall_s / small_s, 12, "x")
 
 
 def main() -> None:
