@@ -53,7 +53,8 @@ def beside_peers(binary: Path, trace: Path, sql: Path, work: Path, goals: measur
     halves = (
         'a=("$1"/*); "$0" analyze --json "${a[@]:0:16}" & "$0" analyze --json "${a[@]:16}"; wait'
     )
-    processes = ["bash", "-c", halves, binary, first.parent], {"RAYON_NUM_THREADS": "1"}
+    shell: measure.Command = ["bash", "-c", halves, binary, first.parent]
+    processes = shell, {"RAYON_NUM_THREADS": "1"}
     commands = [ours(first.parent, 2), ours(first.parent, 1), processes, ours(first, 2)]
     # They take turns, so that a machine whose speed drifts treats them alike.
     turns = [[measure.run(*command).wall_s for command in commands] for _ in range(TURNS)]
