@@ -1,6 +1,6 @@
 //! The GPU waited while its launching thread did work of its own.
 
-use super::{Finding, Gpu, Outcome, idle, of_span, percent};
+use super::{Gpu, Outcome, idle};
 use crate::analysis::timeline::Cause;
 
 const MIN_PCT: f64 = 5.0;
@@ -8,7 +8,6 @@ const CAUSES: &[Cause] = &[Cause::DataLoader, Cause::Operator, Cause::HostCode, 
 
 pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     let timeline = gpu.timeline?;
-    let idle = idle::due_to(timeline, CAUSES)?;
     let total = |cause: &&Cause| timeline.idle_by_cause.get(cause);
     let advice = match CAUSES.iter().max_by_key(total)? {
         Cause::DataLoader => "Load batches ahead of time: raise the DataLoader's num_workers.",
@@ -20,16 +19,7 @@ pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
             "Run a CPU profiler such as py-spy on the launching thread, and move what it finds off that thread."
         }
     };
-    Some(idle.top.filter(|_| percent(idle.ns, timeline.judged_ns()) >= MIN_PCT).map(|top| {
-        Finding {
-            cost_ns: Some(idle.ns),
-            evidence: format!(
-                "idle for {} while the launching thread was busy: {}; longest",
-                of_span(idle.ns, timeline),
-                idle::breakdown(timeline, CAUSES)
-            ),
-            at: top.longest,
-            advice: if idle::is_one_stall(top) { idle::STALL_ADVICE } else { advice },
-        }
-    }))
+    idle::finding(timeline, CAUSES, MIN_PCT, |_| {
+        ("while the launching thread was busy:".into(), advice)
+    })
 }

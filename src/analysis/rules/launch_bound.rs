@@ -1,6 +1,6 @@
 //! Kernels ended faster than they could be launched.
 
-use super::{Finding, Gpu, Outcome, idle, of_span, percent};
+use super::{Gpu, Outcome, idle};
 use crate::analysis::timeline::Cause;
 use crate::model::units;
 
@@ -11,23 +11,15 @@ const CAUSES: &[Cause] = &[Cause::Launch, Cause::Queued];
 
 pub(super) fn check(gpu: &Gpu<'_>) -> Outcome {
     let timeline = gpu.timeline?;
-    let idle = idle::due_to(timeline, CAUSES)?;
     let work = timeline.kernels.saturating_add(timeline.memcpys).saturating_add(timeline.memsets);
-    Some(idle.top.filter(|_| percent(idle.ns, timeline.judged_ns()) >= MIN_PCT).map(|top| Finding {
-        cost_ns: Some(idle.ns),
-        evidence: format!(
-            "idle for {} in launching {work} pieces of work that averaged {}: {}; longest",
-            of_span(idle.ns, timeline),
-            units::duration((timeline.busy_ns as u64 / work.max(1)) as i64),
-            idle::breakdown(timeline, CAUSES)
-        ),
-        at: top.longest,
-        advice: match top.cause {
-            _ if idle::is_one_stall(top) => idle::STALL_ADVICE,
+    idle::finding(timeline, CAUSES, MIN_PCT, |top| {
+        let mean = units::duration((timeline.busy_ns as u64 / work.max(1)) as i64);
+        let advice = match top.cause {
             Cause::Queued if top.idle_ns as u64 / work.max(1) > MAX_LATENCY_NS => {
                 "Launched work was held back: look for a wait on another stream or GPU, or another process on this one."
             }
             _ => "Launch fewer, larger kernels: capture the step in a CUDA graph.",
-        },
-    }))
+        };
+        (format!("in launching {work} pieces of work that averaged {mean}:"), advice)
+    })
 }
