@@ -22,15 +22,8 @@ pub(crate) struct Args {
     /// The base and the new side, each a recording or a folder; with --by, any number
     #[arg(value_name = "PATH", required_unless_present_any = ["base", "new"])]
     paths: Vec<PathBuf>,
-    /// The runs before the change
-    #[arg(long, value_name = "PATH", num_args = 1.., requires = "new", conflicts_with = "paths")]
-    base: Vec<PathBuf>,
-    /// The runs after the change
-    #[arg(long, value_name = "PATH", num_args = 1.., requires = "base")]
-    new: Vec<PathBuf>,
-    /// Split the runs by a label with two values; the one recorded first is the base
-    #[arg(long, value_name = "LABEL", conflicts_with = "base")]
-    by: Option<String>,
+    #[command(flatten)]
+    sides: Sides,
     #[command(flatten)]
     judging: Judging,
     /// Print Markdown, for a pull request
@@ -41,6 +34,20 @@ pub(crate) struct Args {
     json: bool,
     #[command(flatten)]
     inputs: Inputs,
+}
+
+/// The flags that tell the two sides apart, in `compare` and `report`.
+#[derive(clap::Args)]
+pub(super) struct Sides {
+    /// The runs before the change
+    #[arg(long, value_name = "PATH", num_args = 1.., requires = "new", conflicts_with = "paths")]
+    pub(super) base: Vec<PathBuf>,
+    /// The runs after the change
+    #[arg(long, value_name = "PATH", num_args = 1.., requires = "base")]
+    pub(super) new: Vec<PathBuf>,
+    /// Split the runs by a label with two values; the one recorded first is the base
+    #[arg(long, value_name = "LABEL", conflicts_with = "base")]
+    pub(super) by: Option<String>,
 }
 
 /// The flags that `compare` and `history` share.
@@ -73,9 +80,9 @@ pub(crate) fn run(args: Args) -> Result<Exit> {
         incomplete += loaded.incomplete;
         anyhow::Ok(loaded.items)
     };
-    let [base, new] = match (&args.by, &args.paths[..]) {
+    let [base, new] = match (&args.sides.by, &args.paths[..]) {
         (Some(label), paths) => compare::split_by(load(paths)?, label)?,
-        (None, []) => [load(&args.base)?, load(&args.new)?],
+        (None, []) => [load(&args.sides.base)?, load(&args.sides.new)?],
         (None, [_, _]) => [load(&args.paths[..1])?, load(&args.paths[1..])?],
         (None, paths) => bail!(
             "compare takes two paths, not {}; for groups, use --base and --new, or --by LABEL",

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::compare::Judging;
+use super::compare::{Judging, Sides};
 use super::inputs::{self, Inputs};
 use super::limits::LimitOptions;
 use super::{Exit, options, output};
@@ -26,7 +26,7 @@ Examples:
   gputape report before.gputape after.gputape -o change.html
   gputape report nightly/ --view history -o nightly.html
 
---from and --to narrow the report of one recording.
+--from and --to narrow the report of one recording; --base, --new and --by make a comparison.
 
 Exit status: 0 written, whatever the verdict; 3 written, but part of the input could not be read.")]
 pub(crate) struct Args {
@@ -57,15 +57,8 @@ struct Subject {
     /// What to make of several recordings [default: compare for two, else fleet or history]
     #[arg(long, conflicts_with_all = ["from", "to"])]
     view: Option<View>,
-    /// Compare: the runs before the change
-    #[arg(long, value_name = "PATH", num_args = 1.., requires = "new", conflicts_with = "paths")]
-    base: Vec<PathBuf>,
-    /// Compare: the runs after the change
-    #[arg(long, value_name = "PATH", num_args = 1.., requires = "base")]
-    new: Vec<PathBuf>,
-    /// Compare: split the runs by a label with two values
-    #[arg(long, value_name = "LABEL", conflicts_with = "base")]
-    by: Option<String>,
+    #[command(flatten)]
+    sides: Sides,
     #[command(flatten)]
     inputs: Inputs,
 }
@@ -87,7 +80,7 @@ struct Report<'a> {
 
 pub(crate) fn run(args: Args) -> Result<Exit> {
     let subject = &args.subject;
-    let sources = subject.paths.iter().chain(&subject.base).chain(&subject.new);
+    let sources = subject.paths.iter().chain(&subject.sides.base).chain(&subject.sides.new);
     output::check_file(&args.output, sources, args.force)?;
     let range = args.times.range()?;
     let (analyzing, comparing) = args.judging.options();
@@ -112,7 +105,7 @@ type Page = (&'static str, String);
 
 impl Report<'_> {
     fn page(&mut self) -> Result<Page> {
-        let Subject { paths, base, new, by, view, .. } = self.subject;
+        let Subject { paths, sides: Sides { base, new, by }, view, .. } = self.subject;
         let found = inputs::find(paths);
         let grouped = by.is_some() || !base.is_empty();
         if view.is_none() && !grouped && found.len() == 1 && paths.len() != 2 {
@@ -174,7 +167,7 @@ impl Report<'_> {
             overlays.extend(analyses.iter().map(|run| run.summary.path.clone()).zip(plots));
             sides.push(analyses);
         }
-        let [base, new] = match &self.subject.by {
+        let [base, new] = match &self.subject.sides.by {
             Some(label) => compare::split_by(sides.remove(0), label)?,
             None => [sides.remove(0), sides.remove(0)],
         };
