@@ -8,10 +8,8 @@ use anyhow::Result;
 use super::by_gpu::{Dealt, Tables};
 use crate::format::{ALL_COLUMNS, Recording};
 use crate::model::{
-    Column, Columns, HostColumns, Number, Numbers, SampleColumns, Table, TimeRange,
+    Column, ColumnRef, Columns, HostColumns, Number, Numbers, SampleColumns, Table, TimeRange,
 };
-
-pub(crate) use super::series::Series;
 
 /// Readings that hold until they change, and seldom do.
 #[rustfmt::skip]
@@ -116,13 +114,14 @@ fn split_off_slow(batch: &mut SampleColumns) -> SampleColumns {
     slow.pcie_width = take(&mut batch.pcie_width);
 
     let mut marks = vec![false; batch.len()];
-    mark(&mut marks, &slow.sm_activity_pct);
-    mark(&mut marks, &slow.tensor_activity_pct);
-    mark(&mut marks, &slow.dram_activity_pct);
-    mark(&mut marks, &slow.pcie_rx_gb_s);
-    mark(&mut marks, &slow.pcie_tx_gb_s);
-    mark(&mut marks, &slow.pcie_gen);
-    mark(&mut marks, &slow.pcie_width);
+    for (_, column) in slow.columns() {
+        match column {
+            ColumnRef::Int(column) => mark(&mut marks, column),
+            ColumnRef::Float(column) => mark(&mut marks, column),
+            ColumnRef::Flag(column) => mark(&mut marks, column),
+            ColumnRef::Text(column) => mark(&mut marks, &column.keys),
+        }
+    }
     let rows: Vec<u32> = (0..).zip(marks).filter_map(|(row, mark)| mark.then_some(row)).collect();
 
     let mut slow = slow.take(&rows);

@@ -3,7 +3,8 @@
 use anyhow::Result;
 
 use super::periods::Steps;
-use super::readings::{Readings, Series};
+use super::readings::Readings;
+use super::series::Series;
 use super::timeline::Timeline;
 use super::{Analysis, Options};
 use crate::format::Recording;

@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::line::{Points, Value};
 use super::{Grid, Throttling, join_near, throttling};
 use crate::analysis::Analysis;
-use crate::analysis::readings::{Readings, Series};
+use crate::analysis::readings::Readings;
+use crate::analysis::series::Series;
 use crate::format::Recording;
 use crate::model::{ColumnRef, Columns, EventColumns, Numbers, TimeRange};
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::metrics::degradation_pct;
 use super::run::{Ends, Row, Run, rate};
 use super::{GpuVerdict, Limits, Link, StressMetrics, Verdict, WorkloadMetrics, errors, health};
-use crate::analysis::readings::Series;
+use crate::analysis::series::Series;
 use crate::model::plan::{self, Assignment, Target};
 use crate::model::{Columns, Device, GpuSample, HostSample, TimeRange, seconds, throttle};
 

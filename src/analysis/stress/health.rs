@@ -3,7 +3,7 @@
 use super::finding::Place;
 use super::run::Run;
 use super::{Finding, Verdict};
-use crate::analysis::readings::Series;
+use crate::analysis::series::Series;
 use crate::model::{Device, TimeRange, seconds, throttle, units};
 
 const SOFTWARE_THERMAL: i64 = 0x20;

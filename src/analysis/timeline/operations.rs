@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::names::{NameId, Names, PerName, slot};
-use crate::analysis::readings::{Readings, Series};
+use crate::analysis::readings::Readings;
+use crate::analysis::series::Series;
 use crate::analysis::stat::weighted_mean;
 use crate::model::{EventColumns, TimeRange, seconds};
 
